@@ -1,0 +1,1 @@
+"""postman.md, parsed: nodes, routes, groups, contracts and settings."""

@@ -1,0 +1,149 @@
+"""The compiled chart. Every command loads one, so this file imports nothing slow."""
+
+from __future__ import annotations
+
+from postman.lean import NamedTuple, dumps, loads
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+# Nodes that stand for senders from outside. They have no panes and are not in @all.
+OUTSIDE = ("human", "slack", "line", "a2a", "mcp")
+
+
+class Problem(NamedTuple):
+    level: str  # error or warning
+    line: int  # 0 when no one line is at fault
+    message: str
+    file: str = ""  # set when it is not the chart's own
+
+
+class Hook(NamedTuple):
+    event: str
+    command: str
+    timeout: float = 10.0
+    tools: str = ""  # a regular expression for the tool names that a turn hook sees
+
+
+class Profile(NamedTuple):
+    agent: str = ""
+    args: Sequence[str] = ()
+    command: str = ""
+    wake: str = "auto"
+    prompt: str = ""
+    size: int = 1  # `count` in postman.md
+    restart: bool = False
+    base_dir: str = ""
+    worktree: bool = False
+    worktree_setup: str = ""
+    project_context_path: str = ""
+    allowed_mcp: Sequence[str] | None = None
+    preferences: str = ""
+    max_open_requests: int | None = None  # this and the next are `bounding` in postman.md
+    max_sends_per_hour: int | None = None
+    reply_requires: Sequence[str] = ()
+    hooks: Sequence[Hook] = ()
+    host: str = ""
+    a2a_url: str = ""
+    created_at: str = ""
+    archived: str = ""  # when, in RFC 3339; "true" when the chart gives no time
+
+
+class Node(NamedTuple):
+    name: str
+    role: str = ""
+    contract: str = ""
+    entry: bool = False
+    profile: Profile = Profile()
+    line: int = 0
+
+
+class CronJob(NamedTuple):
+    name: str
+    schedule: str
+    to: str
+    message: str
+    timezone: str = ""
+    reply_required: bool = False
+    team: str = "main"
+
+
+class ApprovalRule(NamedTuple):
+    """Which `run` waits for the approver. An empty field matches anything."""
+
+    match: str = ""  # a shell-style pattern for the command line
+    requester: str = ""
+    label: str = ""
+    category: str = ""
+    mode: str = "blocking"  # or advisory, or warn-only
+    expires: float = 900.0
+
+
+class Settings(NamedTuple):
+    due: float | None = None
+    retention: float | None = None
+    notify: str = ""
+    hooks: Sequence[Hook] = ()
+    cron: Sequence[CronJob] = ()
+    approver: str = ""
+    approval: Sequence[ApprovalRule] = ()
+    doors: Mapping[str, Any] = {}  # each door reads its own part into a typed record
+    relay: Mapping[str, Any] = {}
+    lines: Mapping[str, int] = {}  # where each front matter key stands
+
+
+class Chart(NamedTuple):
+    path: str
+    nodes: Mapping[str, Node]  # in the order drawn; `team:node` is a node of its own
+    routes: Mapping[str, Sequence[str]]  # sender -> recipients, as drawn
+    groups: Mapping[str, Sequence[str]] = {}
+    common: str = ""
+    footer: str = ""
+    settings: Settings = Settings()
+    problems: Sequence[Problem] = ()
+    sources: Sequence[str] = ()  # every file and folder whose change, or arrival, calls for a recompile
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.level == "error"]
+
+    @property
+    def entries(self) -> list[str]:
+        return [node.name for node in self.nodes.values() if node.entry and not node.profile.archived]
+
+    def node(self, team: str, name: str) -> Node | None:
+        return self.nodes.get(name) or self.nodes.get(f"{team}:{name}")
+
+    def agents(self, team: str) -> list[Node]:
+        """The team's nodes that an agent plays, under their bare names: none archived, none from outside."""
+        found: dict[str, Node] = {}
+        for node in self.nodes.values():
+            owner, _, name = node.name.rpartition(":")
+            if owner in ("", team) and name not in OUTSIDE and not node.profile.archived:
+                found.setdefault(name, node._replace(name=name))
+        return list(found.values())
+
+    def to_json(self) -> str:
+        return dumps(self)
+
+    @staticmethod
+    def from_json(text: str) -> Chart:
+        chart = Chart(*loads(text))
+        settings = Settings(*chart.settings)
+        return chart._replace(
+            nodes={name: _node(fields) for name, fields in chart.nodes.items()},
+            problems=[Problem(*fields) for fields in chart.problems],
+            settings=settings._replace(
+                hooks=[Hook(*fields) for fields in settings.hooks],
+                cron=[CronJob(*fields) for fields in settings.cron],
+                approval=[ApprovalRule(*fields) for fields in settings.approval],
+            ),
+        )
+
+
+def _node(fields: Sequence[Any]) -> Node:
+    node = Node(*fields)
+    profile = Profile(*node.profile)
+    return node._replace(profile=profile._replace(hooks=[Hook(*hook) for hook in profile.hooks]))

@@ -1,0 +1,1 @@
+"""Messages and slots: the one way in, and the one way out."""

@@ -1,0 +1,1 @@
+"""One chart, one store and one caller: the API that verbs, doors and the daemon share."""

@@ -1,0 +1,1 @@
+"""tmux: which panes exist, what they show, and how to nudge one."""

@@ -1,0 +1,1 @@
+"""One file per agent CLI: launch it, read its screen, wire its hooks."""

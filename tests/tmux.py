@@ -1,0 +1,41 @@
+import os
+import shutil
+import subprocess
+import tempfile
+
+
+class Tmux:
+    """A private tmux server. Whatever runs with `env` finds it as its default server, and no other."""
+
+    def __init__(self, env):
+        self.folder = tempfile.mkdtemp(prefix="pm-")  # short, as a socket's path must be
+        os.mkdir(f"{self.folder}/tmux-{os.getuid()}", 0o700)
+        self.socket = f"{self.folder}/tmux-{os.getuid()}/default"
+        self.env = env
+        env["TMUX_TMPDIR"] = self.folder
+
+    def __call__(self, *args, check=True):
+        command = ["tmux", "-u", "-S", self.socket, "-f", os.devnull, *map(str, args)]
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        assert not check or done.returncode == 0, done.stderr
+        return done.stdout.rstrip("\n")
+
+    def pane(self, title, command="sh", session="work", cwd=None):
+        """Open an 80x24 window with that title, and return its pane's id."""
+        exists = session in self("list-sessions", "-F", "#S", check=False).split("\n")
+        where = ["new-window", "-t", f"={session}:"] if exists else ["new-session", "-s", session]
+        size = [] if exists else ["-x", 80, "-y", 24]
+        pane = self(*where, *size, "-d", "-P", "-F", "#{pane_id}", *(["-c", cwd] if cwd else []), command)
+        self("select-pane", "-t", pane, "-T", title)
+        return pane
+
+    def screen(self, pane):
+        return self("capture-pane", "-p", "-J", "-S", "-1000", "-t", pane)
+
+    def type(self, pane, line):
+        self("send-keys", "-t", pane, "-l", line)
+        self("send-keys", "-t", pane, "Enter")
+
+    def close(self):
+        self("kill-server", check=False)
+        shutil.rmtree(self.folder, ignore_errors=True)
