@@ -1,1 +1,6 @@
-"""One file per agent CLI: launch it, read its screen, wire its hooks."""
+"""What postman knows about each agent CLI: how to launch it, read its screen and wire its hooks.
+
+`known` is the way in. Hooks import this package on every tool call, so this file imports nothing.
+"""
+
+NAMES = ("claude", "codex", "gemini", "opencode")

@@ -1,0 +1,59 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from postman.runtimes.known import RUNTIMES, read, recognise
+from postman.runtimes.screen import Screen
+
+SCREENS = Path(__file__).parent / "screens"
+STATES = [row.split("\t") for row in (SCREENS / "states.tsv").read_text().splitlines() if row[0] != "#"]
+
+
+def reading(name, edit=lambda capture: capture):
+    head, _, capture = (SCREENS / name).read_text().partition("\n")
+    values = dict(re.findall(r"(\w+)=(\S*)", head))
+    cursor = int(values["cursor_x"]), int(values["cursor_y"]), values["cursor_flag"] == "1"
+    screen = Screen(edit(capture), values["pane_current_command"], *cursor)
+    return read(RUNTIMES[re.match("[a-z]+", name)[0]], screen)
+
+
+@pytest.mark.parametrize(("name", "state"), STATES)
+def test_every_captured_screen_reads_as_labelled(name, state):
+    assert reading(name).state == state
+
+
+@pytest.mark.parametrize("cli", RUNTIMES)
+def test_a_draft_is_read_out(cli):
+    assert reading(f"{cli}/half-typed.txt").composer == "human draft"
+
+
+@pytest.mark.parametrize("cli", RUNTIMES)
+def test_an_old_busy_marker_above_an_idle_prompt_is_ignored(cli):
+    def with_marker(capture):
+        return "• Working (esc to interrupt) (esc to cancel) esc interrupt\n" + capture.partition("\n")[2]
+
+    assert reading(f"{cli}/idle-empty.txt", with_marker).state == "ready"
+
+
+@pytest.mark.parametrize("cli", RUNTIMES)
+@pytest.mark.parametrize("capture", ["", "\n" * 24, "$ ", "❯\xa0\n› \n > \n┃", "\x1b[38;5m\x1b[;;m\x1b]8;;"])
+def test_a_screen_that_is_not_understood_is_not_ready(cli, capture):
+    assert read(RUNTIMES[cli], Screen(capture, cli, 2, 0, True)).state == "not-ready"
+
+
+@pytest.mark.parametrize(
+    ("command", "argv", "name"),
+    [
+        ("claude", [], "claude"),
+        ("2.1.358", ["claude", "--resume"], "claude"),
+        ("node", ["node", "/usr/local/bin/codex", "--no-daemon"], "codex"),
+        ("node", ["node", "--no-warnings", "/x/node_modules/@google/gemini-cli/bundle/index.js"], "gemini"),
+        ("opencode.exe", [], "opencode"),
+        ("node", ["node", "server.js", "claude"], None),
+        ("node", [], None),
+        ("vim", ["vim", "claude"], None),
+    ],
+)
+def test_the_foreground_cli_is_recognised(command, argv, name):
+    assert recognise(command, 1, lambda pid: argv) is RUNTIMES.get(name)
