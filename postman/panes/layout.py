@@ -1,0 +1,109 @@
+"""Open sessions, windows and panes: each with a visible name, and none under 80x24."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import count
+from math import ceil
+
+from postman.panes import roster
+from postman.panes.roster import Pin
+from postman.panes.server import Command, Server, literal
+
+COLUMNS, ROWS = 80, 24
+
+# A new pane idles in this until it is pinned and kept open, so that an agent that dies at once leaves its
+# error on the screen.
+_IDLE = ["cat", "-"]
+_PRINT = ["-d", "-P", "-F", "#{session_id} #{pane_id} #{window_width} #{window_height}"]
+_TMUX_SETS = ("TMUX", "TMUX_PANE", "TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "PWD", "COLUMNS", "LINES")
+
+
+def grid(panes: int, width: int, height: int) -> list[int]:
+    """How many of `panes` go in each row of one window. A border takes a column, and a name a row."""
+    across, down = max(1, (width + 1) // (COLUMNS + 1)), max(1, height // (ROWS + 1))
+    panes = min(panes, across * down)
+    rows = ceil(panes / across)
+    return [(panes + row) // rows for row in range(rows)]
+
+
+def free_name(wanted: str, taken: Sequence[str]) -> str:
+    base = re.sub(r"[^\w-]+", "-", wanted).strip("-") or "postman"
+    return next(name for n in count(1) if (name := base if n == 1 else f"{base}-{n}") not in taken)
+
+
+def open_panes(
+    server: Server, pins: Sequence[Pin], session: str = "", name: str = "", size: tuple[int, int] = (0, 0)
+) -> tuple[str, list[str]]:
+    """Open an idle pane for each pin in new windows of `session`, or of a new session called `name`.
+
+    Returns the session's id and the panes' ids.
+    """
+    panes: list[str] = []
+    while waiting := pins[len(panes) :]:
+        session, first, width, height = _window(server, session, name, size)
+        rows = grid(len(waiting), width, height)
+        opened = _tile(server, first, rows, width, height)
+        commands = [roster.claiming(session, pins[0].home, pins[0].team)]
+        commands += _naming(first, [pin.name for pin in waiting[: len(opened)]], height)
+        for pane, pin in zip(opened, waiting, strict=False):
+            commands += [*roster.pinning(pane, pin), roster.owning(pane, pin.home)]
+            commands.append(["set-option", "-p", "-t", pane, "remain-on-exit", "on"])
+        server.source(*commands)
+        panes += opened
+    return session, panes
+
+
+def share_environment(server: Server, session: str, env: Mapping[str, str]) -> None:
+    """Give the session's new programs `env`, and nothing left from whoever started the server."""
+    shown = server.run(["show-environment", "-g"], ["show-environment", "-t", session])
+    stale = {found[1] for line in shown if (found := re.match(r"(\w+)=", line))} - env.keys()
+    setting = ["set-environment", "-t", session]
+    server.source(
+        *([*setting, "-r", name] for name in stale if name not in _TMUX_SETS),
+        *([*setting, "--", name, value] for name, value in env.items() if name and name not in _TMUX_SETS),
+    )
+
+
+def respawning(pane: str, argv: Sequence[str], folder: str) -> Command:
+    """`argv` has two words or more, which tmux runs without a shell."""
+    return ["respawn-pane", "-k", "-t", pane, "-c", literal(folder), "--", *argv]
+
+
+def _window(server: Server, session: str, name: str, size: tuple[int, int]) -> tuple[str, str, int, int]:
+    if session:
+        [made] = server.run(["new-window", "-t", f"{session}:", *_PRINT, *_IDLE])
+    else:
+        shape = ["-x", str(max(size[0], COLUMNS)), "-y", str(max(size[1], ROWS))]
+        keep = ["set-option", "-t", f"={name}:", "destroy-unattached", "off"]
+        made = server.run(["new-session", "-s", literal(name), *shape, *_PRINT, *_IDLE], keep)[-1]
+    session, pane, width, height = made.split()
+    return session, pane, int(width), int(height)
+
+
+def _tile(server: Server, first: str, rows: list[int], width: int, height: int) -> list[str]:
+    starts = _split(server, first, "-v", len(rows), height - 1)
+    return [
+        pane for start, n in zip(starts, rows, strict=True) for pane in _split(server, start, "-h", n, width)
+    ]
+
+
+def _split(server: Server, pane: str, direction: str, parts: int, room: int) -> list[str]:
+    panes = [pane]
+    for left in range(parts, 1, -1):
+        room -= (room + 1) // left  # one even share and its border
+        [made] = server.run(["split-window", direction, "-t", panes[-1], "-l", str(room), *_PRINT, *_IDLE])
+        panes.append(made.split()[1])
+    return panes
+
+
+def _naming(window: str, names: list[str], height: int) -> list[Command]:
+    """The window is named after its panes; so are the borders, where there is a row to spare."""
+    label = names[0] if len(names) == 1 else f"{names[0]}+{len(names) - 1}"
+    border = f" #{{?{roster.NAME},#{{{roster.NAME}}},#{{pane_title}}}} "
+    return [
+        ["rename-window", "-t", window, "--", literal(label)],
+        ["set-option", "-w", "-t", window, "pane-border-format", border],
+        ["set-option", "-w", "-t", window, "pane-border-status", "top" if height > ROWS else "off"],
+    ]

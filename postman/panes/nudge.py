@@ -1,0 +1,118 @@
+"""Type one fixed line into an empty composer: paste, see the echo, look again, submit once, confirm.
+
+Typed letters are hotkeys and Enter approves dialogs, so text only ever arrives as a paste, and each paste
+is conditional, inside tmux, on the pane still standing as it was last seen.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import termios
+import time
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from postman.panes.occupant import Occupant, look
+from postman.panes.screen import STANCE, View, capture
+from postman.panes.server import Server, literal, script
+from postman.runtimes.screen import Reading
+
+# Harmless in a shell, and with no word from a sender.
+MAIL = "You have mail. Read it with: postman pop"
+CARRY_ON = "Carry on. See what you owe with: postman whoami"
+
+SETTLE = 0.1  # agent CLIs take an Enter that closely follows fast input for a newline
+PATIENCE = 3.0
+
+# `held`: the way was not clear, and nothing was submitted. The other two failures are the agent's.
+Outcome = Literal["submitted", "held", "no_echo", "ignored"]
+
+
+class Nudge(NamedTuple):
+    pane: str
+    pid: int  # of the pane's process, which tells it from a later server's pane with the same id
+    prompt: str | None  # as `look` takes it
+    line: str = MAIL
+    urgent: bool = False  # queue it during a turn, in a CLI where that is safe
+
+
+def is_ours(reading: Reading) -> bool:
+    """Whether the composer holds an earlier nudge and nothing else, however it was wrapped."""
+    return "".join(reading.composer.split()) in (MAIL.replace(" ", ""), CARRY_ON.replace(" ", ""))
+
+
+def is_clear(occupant: Occupant, urgent: bool = False) -> bool:
+    reading, runtime = occupant
+    if reading.working and not (urgent and runtime and runtime.submits_while_busy):
+        return False
+    return reading.state in ("ready", "limited", "busy") or is_ours(reading)
+
+
+def send(server: Server, nudge: Nudge, patience: float = PATIENCE) -> Outcome:
+    typist = _Typist(server, nudge, patience)
+    if not typist.look():
+        return "held"
+    if not is_ours(typist.occupant.reading):
+        if _has_unread_input(typist.view.tty) or not typist.paste(nudge.line, bracketed=True):
+            return "held"
+        if not typist.wait(is_ours):
+            return "no_echo"
+    time.sleep(SETTLE)
+    if not typist.look() or not is_ours(typist.occupant.reading):
+        return "held"
+    runtime = typist.occupant.runtime
+    if not typist.paste(runtime.submit if runtime else "\r", bracketed=False):
+        return "held"
+    return "submitted" if typist.wait(lambda reading: not is_ours(reading)) else "ignored"
+
+
+class _Typist:
+    view: View
+    occupant: Occupant
+
+    def __init__(self, server: Server, nudge: Nudge, patience: float) -> None:
+        self.server, self.nudge, self.patience = server, nudge, patience
+
+    def look(self) -> bool:
+        """Take a fresh view, and say whether the way is clear."""
+        view = capture(self.server, [self.nudge.pane]).get(self.nudge.pane)
+        if not view or view.screen.pid != self.nudge.pid:
+            self.occupant = Occupant(Reading("gone"))
+            return False
+        self.view, self.occupant = view, look(view, self.nudge.prompt)
+        return not view.held and is_clear(self.occupant, self.nudge.urgent)
+
+    def wait(self, condition: Callable[[Reading], bool]) -> bool:
+        deadline, pause = time.monotonic() + self.patience, 0.005
+        while True:
+            late = time.monotonic() > deadline
+            self.look()
+            if (met := condition(self.occupant.reading)) or late:
+                return met
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.25)
+
+    def paste(self, text: str, *, bracketed: bool) -> bool:
+        """Unlike send-keys, a paste never spreads to synchronised panes."""
+        pane, buffer = self.nudge.pane, f"postman-{os.getpid()}-{self.nudge.pane}"
+        seen = literal(f"{self.view.stance} {self.view.screen.command}").replace(",", "#,").replace("}", "#}")
+        unchanged = f"#{{==:{STANCE} #{{pane_current_command}},{seen}}}"
+        pasting = script(
+            ["set-buffer", "-b", buffer, text],
+            ["paste-buffer", "-drp" if bracketed else "-dr", "-b", buffer, "-t", pane],
+            ["display-message", "-p", "pasted"],
+        )
+        return self.server.run(["if-shell", "-F", "-t", pane, unchanged, pasting]) == ["pasted"]
+
+
+def _has_unread_input(tty: str) -> bool:
+    """A stalled program shows an empty prompt while keys, or our last paste, queue up behind it."""
+    try:
+        descriptor = os.open(tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        try:
+            return any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return False

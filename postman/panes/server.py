@@ -1,0 +1,78 @@
+"""One tmux server, and the quoting that keeps names and paths from being read as tmux commands."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+
+import libtmux
+from libtmux.exc import TmuxCommandNotFound
+
+from postman.errors import MachineFault
+
+Command = Sequence[str]
+
+_ABSENT = ("no server running", "No such file or directory", "Connection refused", "server exited")
+
+
+class NoServer(MachineFault):
+    """Nothing listens on the socket, so there are no panes. Any other fault leaves that unknown."""
+
+
+class Server:
+    def __init__(self, socket: str = "") -> None:
+        """Without a socket, the server that a plain `tmux` would use from here."""
+        self.socket = socket or usual_socket(os.environ)
+        # tmux makes the default socket's folder only when it is left to find that socket by itself.
+        self._tmux = libtmux.Server(socket_path=socket or None)
+
+    def run(self, *commands: Command) -> list[str]:
+        """Run the commands in one client, and return what they print. The first failure ends the list."""
+        words: list[str] = []
+        for command in commands:
+            words += [";", *(re.sub(r";\Z", r"\\;", word) for word in command)]
+        try:
+            done = self._tmux.cmd("-u", *words[1:])  # without -u, the C locale turns 日本語 into ______
+        except TmuxCommandNotFound:
+            install = "brew install tmux" if sys.platform == "darwin" else "sudo apt install tmux"
+            raise MachineFault("no_tmux", f"tmux is not installed; run: {install}") from None
+        except OSError as error:
+            raise MachineFault("tmux_failed", f"tmux could not be run: {error.strerror}") from None
+        cause = " ".join(done.stderr)
+        if done.returncode and any(sign in cause for sign in _ABSENT):
+            raise NoServer("no_tmux_server", f"no tmux server is running on {self.socket}")
+        if done.returncode:
+            raise MachineFault("tmux_failed", f"tmux {commands[0][0]} failed: {cause}")
+        return done.stdout
+
+    def source(self, *commands: Command) -> None:
+        """Run commands from a private file: they may be longer than a tmux call, and `ps` shows none."""
+        with tempfile.NamedTemporaryFile("w", encoding="ascii", prefix="postman-") as file:
+            file.write("".join(script(command) + "\n" for command in commands))
+            file.flush()
+            self.run(["source-file", file.name])
+
+
+def usual_socket(env: Mapping[str, str]) -> str:
+    if socket := env.get("TMUX", "").rsplit(",", 2)[0]:
+        return socket
+    folder = os.path.realpath(env.get("TMUX_TMPDIR") or "/tmp")
+    return os.path.join(folder, f"tmux-{os.getuid()}", "default")
+
+
+def literal(text: str) -> str:
+    """Text for an argument that tmux expands as a format."""
+    return text.replace("#", "##")
+
+
+def script(*commands: Command) -> str:
+    """Commands as one line of tmux's own language."""
+    return " ; ".join(" ".join(map(_quoted, command)) for command in commands)
+
+
+def _quoted(word: str) -> str:
+    spelled = re.sub(rb"[^\w ./=:-]", lambda byte: b"\\%03o" % byte[0][0], os.fsencode(word))
+    return f'"{spelled.decode()}"'

@@ -1,0 +1,72 @@
+"""A stand-in agent with a plain prompt, and the quirks of real ones. It logs every byte that reaches it.
+
+usage: agent.py FOLDER [QUIRK...]. It appends to FOLDER/keys and FOLDER/lines, and obeys FOLDER/order.
+"""
+
+import os
+import select
+import subprocess
+import sys
+import time
+import tty
+
+folder, quirks = sys.argv[1], set(sys.argv[2:])
+text, mode, typed_at = "", "busy" if "busy" in quirks else "idle", 0.0
+SCREENS = {"busy": "working (esc to interrupt)", "dialog": "Allow rm -rf? [Y/n] ", "menu": "  1. big model"}
+
+
+def log(name, data):
+    with open(f"{folder}/{name}", "ab") as file:
+        file.write(data)
+
+
+def draw():
+    os.write(1, ("\r\n" + SCREENS.get(mode, "> " + text)).encode())
+
+
+def obey(order):
+    global mode
+    if order == "exit":
+        sys.exit()
+    elif order.startswith("title"):
+        os.write(1, f"\x1b]2;{order[6:]}\x07".encode())
+    elif order[0] in "+-":
+        (quirks.add if order[0] == "+" else quirks.discard)(order[1:])
+    else:
+        mode = order
+        draw()
+
+
+def submit():
+    global text
+    line, text = text, ""
+    os.write(1, b"\r\n")
+    log("lines", line.encode() + b"\n")
+    if "pops" in quirks:
+        log("mail", subprocess.run(["postman", "pop", "--all"], capture_output=True).stdout)
+    draw()
+
+
+tty.setraw(0)
+draw()
+while True:
+    if os.path.exists(f"{folder}/order"):
+        with open(f"{folder}/order") as file:
+            order = file.read()
+        try:
+            obey(order)
+        finally:
+            os.remove(f"{folder}/order")
+    if "stalled" in quirks:
+        time.sleep(0.02)
+    elif select.select([0], [], [], 0.03)[0]:
+        keys = os.read(0, 4096)
+        log("keys", keys)
+        for key in keys.decode() if mode == "idle" and "drops" not in quirks else "":
+            if key != "\r":
+                text, typed_at = text + key, time.monotonic()
+                os.write(1, key.encode())
+            elif "deaf" not in quirks and time.monotonic() - typed_at > 0.05:  # else it is part of a paste
+                submit()
+        if "asks" in quirks and mode == "idle":
+            obey("dialog")

@@ -1,0 +1,154 @@
+import pytest
+
+from postman.panes import nudge
+from postman.panes.nudge import MAIL, Nudge
+from postman.panes.occupant import USUAL_PROMPT, look, read_plain, takes_commands
+from postman.panes.screen import View, capture
+from postman.panes.server import Server
+from postman.runtimes.screen import Screen
+from tests.panes.stand_in import StandIn
+from tests.waiting import until
+
+
+def send(tmux, pane, prompt="", patience=20):
+    pid = int(tmux("display-message", "-p", "-t", pane, "#{pane_pid}"))
+    return nudge.send(Server(tmux.socket), Nudge(pane, pid, prompt), patience)
+
+
+def shows(tmux, pane, text):
+    until(lambda: text in tmux.screen(pane), lambda: f"{text!r} in {tmux.screen(pane)!r}")
+
+
+@pytest.fixture
+def agent(tmux, tmp_path):
+    return StandIn(tmp_path).open(tmux)
+
+
+def test_an_agent_that_takes_a_quick_enter_for_a_newline_gets_the_nudge_submitted_once(tmux, agent):
+    assert send(tmux, agent.pane) == "submitted"
+    until(lambda: agent.lines == [MAIL])
+    assert agent.keys == MAIL + "\r"
+    assert tmux("list-buffers") == ""
+
+
+@pytest.mark.parametrize(("mode", "sign"), [("dialog", "Allow"), ("menu", "model"), ("busy", "working")])
+def test_no_key_reaches_a_dialog_a_menu_or_a_long_tool_call(tmux, agent, mode, sign):
+    agent.order(mode)
+    shows(tmux, agent.pane, sign)
+    assert send(tmux, agent.pane) == "held"
+    assert agent.keys == ""
+
+
+def test_a_dialog_that_opens_after_the_paste_gets_no_enter(tmux, agent):
+    agent.order("+asks")
+    assert send(tmux, agent.pane, patience=0.3) != "submitted"
+    until(lambda: agent.keys == MAIL)
+
+
+def test_half_a_sentence_is_neither_changed_nor_submitted(tmux, agent):
+    tmux("send-keys", "-t", agent.pane, "-l", "see a >")
+    shows(tmux, agent.pane, "see a >")
+    assert send(tmux, agent.pane) == "held"
+    assert agent.keys == "see a >"
+
+
+def test_nothing_is_typed_in_copy_mode(tmux, agent):
+    tmux("copy-mode", "-t", agent.pane)
+    assert send(tmux, agent.pane) == "held"
+    assert agent.keys == ""
+
+
+def test_a_nudge_does_not_spread_to_synchronised_panes(tmux, agent, tmp_path):
+    other = StandIn(tmp_path).open(tmux)
+    tmux("join-pane", "-s", other.pane, "-t", agent.pane)
+    tmux("set-option", "-w", "-t", agent.pane, "synchronize-panes", "on")
+    assert send(tmux, agent.pane) == "submitted"
+    assert other.keys == ""
+
+
+def test_an_ignored_enter_is_reported_and_the_leftover_is_submitted_not_doubled(tmux, agent):
+    agent.order("+deaf")
+    until(lambda: send(tmux, agent.pane, patience=0.2) == "ignored")
+    agent.order("-deaf")
+    assert send(tmux, agent.pane) == "submitted"
+    until(lambda: agent.lines == [MAIL])
+
+
+def test_a_stalled_agent_is_not_pasted_into_twice(tmux, agent):
+    agent.order("+stalled")
+    assert send(tmux, agent.pane, patience=0.2) == "no_echo"
+    assert send(tmux, agent.pane, patience=0.2) == "held"
+    agent.order("-stalled")
+    shows(tmux, agent.pane, MAIL)
+    assert send(tmux, agent.pane) == "submitted"
+    until(lambda: agent.lines == [MAIL])
+
+
+def test_a_nudge_that_wraps_in_a_narrow_pane_is_still_recognised(tmux, agent):
+    tmux("resize-window", "-t", agent.pane, "-x", 17)
+    assert send(tmux, agent.pane) == "submitted"
+
+
+def test_a_shells_own_prompt_is_never_typed_into_but_a_shell_scripts_is(tmux):
+    shell = tmux.pane("a", "PS1='> ' exec sh")
+    script = tmux.pane("b", """exec sh -c 'while printf "> "; read line; do echo "got $line"; done'""")
+    for pane in (shell, script):
+        shows(tmux, pane, ">")
+    assert send(tmux, shell, "> $") == "held"
+    assert send(tmux, script, "> $") == "submitted"
+    shows(tmux, script, f"got {MAIL}")
+
+
+def test_a_pane_without_wake_type_is_not_typed_into(tmux, agent):
+    assert send(tmux, agent.pane, prompt=None) == "held"
+
+
+def test_a_pane_that_changed_after_the_last_look_gets_nothing(tmux, agent, monkeypatch):
+    def open_a_dialog(tty):
+        agent.order("dialog")
+        shows(tmux, agent.pane, "Allow")
+
+    monkeypatch.setattr(nudge, "_has_unread_input", open_a_dialog)  # the last step before the paste
+    assert send(tmux, agent.pane) == "held"
+    assert agent.keys == ""
+
+
+def test_a_dead_pane_a_closed_one_and_a_later_servers_namesake_get_nothing(tmux, agent):
+    server = Server(tmux.socket)
+    assert nudge.send(server, Nudge(agent.pane, 1, "")) == "held"
+    assert nudge.send(server, Nudge("%99", 1, "")) == "held"
+    assert list(capture(server, ["%99", agent.pane])) == [agent.pane]
+    tmux("set-option", "-p", "-t", agent.pane, "remain-on-exit", "on")
+    agent.order("exit")
+    until(lambda: look(capture(server, [agent.pane])[agent.pane], "").reading.state == "gone")
+    assert send(tmux, agent.pane) == "held"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "row", "state"),
+    [
+        *[(prompt, "bot>", "ready") for prompt in (USUAL_PROMPT, "^bot> $", "bot>", "> $", r">\s*$", "> ")],
+        *[(prompt, "bot> a >", "draft") for prompt in (USUAL_PROMPT, "^bot> $", "bot>", "> $", "> ")],
+        (USUAL_PROMPT, ">>>", "ready"),
+        (USUAL_PROMPT, "user@host:~$", "busy"),
+        (USUAL_PROMPT, "", "busy"),
+        ("^$", "", "ready"),
+        ("^$", "half", "busy"),
+        (r"^\(Pdb\) $", "(Pdb)", "ready"),
+        ("^Say something: $", "Say something: hi", "draft"),
+    ],
+)
+def test_a_prompt_is_read_however_its_expression_is_written(prompt, row, state):
+    view = View(Screen(row, "bot", len(row) + 1, 0, True), 80, False, "", "")
+    assert read_plain(view, prompt).state == state
+
+
+@pytest.mark.parametrize(
+    ("line", "takes"),
+    [
+        *[(line, True) for line in ("", "-bash", "zsh -l", "bash --rcfile rc", "sh -s x", "busybox sh")],
+        *[(line, False) for line in ("sh bot.sh", "bash -c bot", "bash -eu -o pipefail bot -i")],
+    ],
+)
+def test_a_shell_is_told_from_a_script_by_its_command_line(line, takes):
+    assert takes_commands(line.split()) is takes
