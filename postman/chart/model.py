@@ -12,6 +12,12 @@ if TYPE_CHECKING:
 # Nodes that stand for senders from outside. They have no panes and are not in @all.
 OUTSIDE = ("human", "slack", "line", "a2a", "mcp")
 
+MAIL_EVENTS = ("pre_send", "on_delivered", "on_read", "on_answered", "on_overdue")
+TURN_EVENTS = (
+    *("pre_tool_call", "post_tool_call", "transform_tool_result", "pre_llm_call"),
+    *("transform_llm_output", "turn_end", "session_start", "session_end"),
+)
+
 
 class Problem(NamedTuple):
     level: str  # error or warning

@@ -1,0 +1,49 @@
+"""Warnings about a chart that works, but probably not as its author hopes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from postman.chart.model import OUTSIDE, Chart, Node, Problem
+
+
+def lint(chart: Chart, line: int) -> list[Problem]:
+    """`line` is the flowchart's."""
+    agents = [node for node in chart.nodes.values() if _bare(node.name) not in OUTSIDE]
+    agents = [node for node in agents if not node.profile.archived]
+    found = []
+    if agents and not chart.entries:
+        fix = f"add `class {agents[0].name} entry` to the flowchart"
+        found.append(Problem("warning", line, f"no node is the entry, which faces people; {fix}"))
+    for node in agents:
+        if not (node.role or node.contract or node.profile.a2a_url):
+            message = f"`{node.name}` has no contract; add a section headed ## `{_bare(node.name)}`"
+            found.append(Problem("warning", node.line, message))
+    for node in _unreachable(chart, agents):
+        message = f"`{node.name}` is unreachable: no route leads to it from the entry; draw a link to it"
+        found.append(Problem("warning", node.line, message))
+    return found
+
+
+def _unreachable(chart: Chart, agents: list[Node]) -> list[Node]:
+    """Nodes that no mail can reach from where mail starts: entries, doors, cron and approvals."""
+    if not chart.entries:
+        return []
+    onward = defaultdict(set)
+    for sender, recipients in chart.routes.items():
+        if not chart.nodes[sender].profile.archived:
+            onward[_bare(sender)].update(map(_bare, recipients))
+    waiting = [*chart.entries, *OUTSIDE, chart.settings.approver]
+    for address in {address for job in chart.settings.cron for address in job.to.split(",")}:
+        waiting += chart.groups.get(address[1:], ()) if address[:1] == "@" else [address.partition("#")[0]]
+    reached = set()
+    while waiting:
+        name = _bare(waiting.pop())
+        if name not in reached:
+            reached.add(name)
+            waiting += onward[name]
+    return [node for node in agents if _bare(node.name) not in reached]
+
+
+def _bare(name: str) -> str:
+    return name.rpartition(":")[2]

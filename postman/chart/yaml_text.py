@@ -1,0 +1,208 @@
+"""YAML as postman reads it, in charts and drop files: bounded, plain JSON values, with line numbers.
+
+Only `true`, `false`, `null` and numbers that print back the same are converted. All else stays the text
+that was written, so `to: no`, `wake: off`, `1.10`, `007` and a date mean what they look like.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+import yaml
+from frontmatter.default_handlers import SafeLoader, YAMLHandler
+
+from postman.errors import BadInput
+from postman.text import one_line
+
+MOST_BYTES = 2 * 1024 * 1024
+DEEPEST = 32
+
+LINE_END = re.compile(r"\r\n|\r|\n")
+_MARKDOWN = YAMLHandler(fm_boundary=re.compile(r"(?<![^\r\n])-{3,}[ \t]*(?:\r\n|\r|\n|\Z)"))
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,9})?")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_QUOTE_IT = "put quotes around a value that holds `: ` or begins with punctuation, and check the indent"
+
+
+class BadYaml(BadInput):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__("bad_yaml", f"line {line}: {cause}")
+        self.line = line
+        self.cause = cause
+
+
+class Block(dict[str, Any]):
+    """A mapping that knows where it and its keys stand."""
+
+    def __init__(self, line: int = 0) -> None:
+        self.line = line
+        self.lines: dict[str, int] = {}
+        self.added = 0  # the characters that aliases added to the whole document
+
+
+class FrontMatter(NamedTuple):
+    source: str
+    first_line: int
+    body: str
+
+
+def split_front_matter(text: str) -> tuple[Block, str]:
+    """The front matter, empty if there is none, and all that follows its closing line, untouched."""
+    found = find_front_matter(text)
+    return (load_block(found.source, found.first_line), found.body) if found else (Block(), text)
+
+
+def find_front_matter(text: str, first_line: int = 1) -> FrontMatter | None:
+    rest = text.removeprefix("\ufeff").lstrip()
+    if not _MARKDOWN.detect(rest):
+        return None
+    opening = first_line + len(LINE_END.findall(text, 0, len(text) - len(rest)))
+    try:
+        source, body = _MARKDOWN.split(rest)
+    except ValueError:
+        raise BadYaml(opening, "the front matter is never closed; end it with a `---` line") from None
+    return FrontMatter(source, opening + 1, body)
+
+
+def load_block(source: str, first_line: int = 1, room: int = MOST_BYTES) -> Block:
+    """Read a YAML mapping, to which aliases may add `room` characters at most."""
+    if len(source) > MOST_BYTES:
+        raise BadYaml(first_line, "the YAML is over the limit of 2 MiB; shorten it")
+    if odd := _UNPRINTABLE.search(source):
+        line = first_line + len(LINE_END.findall(source, 0, odd.start()))
+        raise BadYaml(line, f"YAML cannot hold the character U+{ord(odd[0]):04X}; remove it")
+    try:
+        block: Block = _MARKDOWN.load(source, Loader=lambda text: _Loader(text, first_line, room))
+    except yaml.MarkedYAMLError as fault:
+        raise _worded(fault, source, first_line) from None
+    return block
+
+
+def _worded(fault: yaml.MarkedYAMLError, source: str, first_line: int) -> BadYaml:
+    context = fault.context or ""
+    # An unclosed quote or bracket is noticed far below the line that needs mending.
+    opened = "scanning" in context or "flow" in context
+    mark = fault.context_mark if opened else fault.problem_mark
+    row = mark.line if mark else 0
+    seen = [mark.line for mark in (fault.problem_mark, fault.context_mark) if mark]
+    for number, line in enumerate(LINE_END.split(source)):
+        if number in seen and "\t" in line[: len(line) - len(line.lstrip())]:
+            return BadYaml(first_line + number, "YAML is indented with spaces; replace the tab")
+    cause = f"{fault.problem} {context}".strip()
+    return BadYaml(first_line + row, f"this is not valid YAML ({cause}); {_QUOTE_IT}")
+
+
+class _Value(NamedTuple):
+    value: Any
+    size: int  # with aliases written out
+    height: int
+
+
+class _Loader:
+    """Builds values straight from the parser's events, so that a limit stops the reading at once."""
+
+    def __init__(self, source: str, first_line: int, room: int) -> None:
+        self.events = yaml.parse(source, Loader=SafeLoader)
+        self.first_line = first_line
+        self.room = room
+        self.added = 0
+        self.anchors: dict[str, _Value] = {}
+
+    def get_single_data(self) -> Block:
+        block = None
+        for event in self.events:
+            if not isinstance(event, yaml.NodeEvent):
+                continue
+            value = self.read(event, 0).value
+            if value is None:
+                continue
+            if block is not None:
+                raise BadYaml(self.line(event), "a second YAML document begins here; remove the `---`")
+            if not isinstance(value, Block):
+                raise BadYaml(self.line(event), "expected `key: value` lines, with a space after the colon")
+            block = value
+            block.added = self.added
+        return Block(self.first_line) if block is None else block
+
+    def dispose(self) -> None:
+        self.events.close()
+
+    def line(self, event: Any) -> int:
+        return self.first_line + int(event.start_mark.line)
+
+    def read(self, event: Any, depth: int) -> _Value:
+        if isinstance(event, yaml.AliasEvent):
+            return self.alias(event, depth)
+        self.fit(event, depth)
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            raise BadYaml(self.line(event), "YAML takes a leading `!` for a tag; put the value in quotes")
+        if isinstance(event, yaml.ScalarEvent):
+            plain = not event.style and not event.tag
+            found = _Value(_typed(event.value) if plain else event.value, len(event.value) + 1, 0)
+        else:
+            found = self.collection(event, depth)
+        if event.anchor:
+            self.anchors[event.anchor] = found
+        return found
+
+    def fit(self, event: Any, depth: int) -> None:
+        if depth > DEEPEST:
+            raise BadYaml(self.line(event), f"the YAML is nested over the limit of {DEEPEST} levels")
+
+    def alias(self, event: Any, depth: int) -> _Value:
+        if event.anchor not in self.anchors:
+            name = one_line(event.anchor, 40)
+            raise BadYaml(self.line(event), f"no `&{name}` stands above `*{name}`; if it is text, quote it")
+        found = self.anchors[event.anchor]
+        self.fit(event, depth + found.height)
+        self.added += found.size
+        if self.added > self.room:
+            raise BadYaml(self.line(event), "YAML aliases multiply the file past its limit of 2 MiB")
+        return found
+
+    def collection(self, start: Any, depth: int) -> _Value:
+        items, lines, size, height = [], [], 1, 0
+        for event in self.events:
+            if isinstance(event, yaml.CollectionEndEvent):
+                break
+            item = self.read(event, depth + 1)
+            is_key = isinstance(start, yaml.MappingStartEvent) and len(items) % 2 == 0
+            items.append(event.value if is_key and isinstance(event, yaml.ScalarEvent) else item.value)
+            lines.append(self.line(event))
+            size, height = size + item.size, max(height, item.height)
+        if isinstance(start, yaml.SequenceStartEvent):
+            return _Value(items, size, height + 1)
+        return _Value(_block(self.line(start), items, lines), size, height + 1)
+
+
+def _block(start: int, items: list[Any], lines: list[int]) -> Block:
+    block = Block(start)
+    for key, value, line in zip(items[::2], items[1::2], lines[::2], strict=True):
+        if not isinstance(key, str):
+            raise BadYaml(line, "a key must be plain text; quote a value that begins with `{` or `[`")
+        if key in block:
+            raise BadYaml(line, f"`{one_line(key, 40)}` is already set on line {block.lines[key]}; keep one")
+        block[key], block.lines[key] = value, line
+    if "<<" in block:
+        _merge(block, block.pop("<<"), block.lines.pop("<<"))
+    return block
+
+
+def _merge(block: Block, parents: Any, line: int) -> None:
+    for parent in parents if isinstance(parents, list) else [parents]:
+        if not isinstance(parent, Block):
+            raise BadYaml(line, "`<<` takes a mapping or a list of mappings")
+        for key, value in parent.items():
+            block.setdefault(key, value)
+            block.lines.setdefault(key, parent.lines[key])
+
+
+def _typed(text: str) -> object:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if found := _NUMBER.fullmatch(text):
+        number = float(text) if found[1] else int(text)
+        return number if str(number) == text else text
+    return text
