@@ -29,7 +29,7 @@ def _unreachable(chart: Chart, agents: list[Node]) -> list[Node]:
     """Nodes that no mail can reach from where mail starts: entries, doors, cron and approvals."""
     if not chart.entries:
         return []
-    onward = defaultdict(set)
+    onward: dict[str, set[str]] = defaultdict(set)
     for sender, recipients in chart.routes.items():
         if not chart.nodes[sender].profile.archived:
             onward[_bare(sender)].update(map(_bare, recipients))

@@ -58,10 +58,7 @@ def read_hooks(owner: Fields) -> list[Hook]:
 
 def _hook(event: str, fields: Fields) -> Hook:
     fields.expect(("command", "timeout", "tools"), {"tool": "tools", "matcher": "tools", "run": "command"})
-    if isinstance(fields.get("tools"), list):
-        tools = "|".join(fields.texts("tools"))
-    else:
-        tools = fields.text("tools")
+    tools = "|".join(fields.texts("tools")) if isinstance(fields.get("tools"), list) else fields.text("tools")
     if tools and event not in _TOOL_EVENTS:
         fields.fault("tools", f"has no effect; it is for {', '.join(_TOOL_EVENTS)}", "warning")
     listed = isinstance(fields.get("command"), list) and fields.get("command")

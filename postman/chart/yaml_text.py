@@ -127,7 +127,7 @@ class _Loader:
         return Block(self.first_line) if block is None else block
 
     def dispose(self) -> None:
-        self.events.close()
+        """`yaml.load` calls this; there is nothing to free."""
 
     def line(self, event: Any) -> int:
         return self.first_line + int(event.start_mark.line)
@@ -163,7 +163,8 @@ class _Loader:
         return found
 
     def collection(self, start: Any, depth: int) -> _Value:
-        items, lines, size, height = [], [], 1, 0
+        items: list[Any] = []
+        lines, size, height = [], 1, 0
         for event in self.events:
             if isinstance(event, yaml.CollectionEndEvent):
                 break
