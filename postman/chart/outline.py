@@ -9,12 +9,12 @@ import re
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
-from unicodedata import normalize
 
 from markdown_it import MarkdownIt
 
 from postman.chart.fields import quoted
 from postman.chart.mermaid import is_flowchart
+from postman.chart.mermaid.names import fold
 from postman.chart.model import Problem
 from postman.chart.yaml_text import LINE_END, BadYaml, find_front_matter
 
@@ -59,7 +59,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def canonical(name: str) -> str:
-    return normalize("NFC", name.strip()).lower()
+    return fold(name.strip())
 
 
 class Outline:
@@ -192,7 +192,8 @@ class Outline:
         fences = [
             self.fences[bisect_left(self.fences, at, key=lambda fence: fence.span.start)] for at in starts
         ]
-        fences = [fence for fence in fences if fence.info in ("yaml", "yml", "json", "")]
+        unlabelled = [fence for fence in fences[:1] if fence.info in ("", "json") and "`" in heading.text]
+        fences = [fence for fence in fences if fence.info in ("yaml", "yml")] or unlabelled
         if not fences:
             if "`" in heading.text and below:
                 self._report(

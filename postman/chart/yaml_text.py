@@ -23,6 +23,7 @@ _MARKDOWN = YAMLHandler(fm_boundary=re.compile(r"(?<![^\r\n])-{3,}[ \t]*(?:\r\n|
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,9})?")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_TOO_DEEP = f"the YAML is nested over the limit of {DEEPEST} levels"
 _QUOTE_IT = "put quotes around a value that holds `: ` or begins with punctuation, and check the indent"
 
 
@@ -86,6 +87,8 @@ def _worded(fault: yaml.MarkedYAMLError, source: str, first_line: int) -> BadYam
     opened = "scanning" in context or "flow" in context
     mark = fault.context_mark if opened else fault.problem_mark
     row = mark.line if mark else 0
+    if "nesting depth" in str(fault.problem):  # libyaml reads ahead, and may reach its own limit first
+        return BadYaml(first_line + row, _TOO_DEEP)
     seen = [mark.line for mark in (fault.problem_mark, fault.context_mark) if mark]
     for number, line in enumerate(LINE_END.split(source)):
         if number in seen and "\t" in line[: len(line) - len(line.lstrip())]:
@@ -149,7 +152,7 @@ class _Loader:
 
     def fit(self, event: Any, depth: int) -> None:
         if depth > DEEPEST:
-            raise BadYaml(self.line(event), f"the YAML is nested over the limit of {DEEPEST} levels")
+            raise BadYaml(self.line(event), _TOO_DEEP)
 
     def alias(self, event: Any, depth: int) -> _Value:
         if event.anchor not in self.anchors:

@@ -14,7 +14,7 @@ def chart_text(front="", links="", profile="", more=""):
 
 def sound(**parts):
     chart = compile_text(chart_text(**parts))
-    assert chart.problems == []
+    assert chart.problems == [], chart.problems
     return chart
 
 

@@ -33,7 +33,8 @@ def test_an_approver_with_no_rules_decides_on_every_command():
 
 
 def test_a_class_names_the_approver_and_rules_narrow_the_work():
-    rules = "approval: {expires: 60, rules: [git push*, {label: db, requester: '*', mode: advisory, expires: 1h}]}"
+    rule = "{label: db, requester: '*', mode: advisory, expires: 1h}"
+    rules = f"approval: {{expires: 60, rules: [git push*, {rule}]}}"
     settings = sound(front=rules, links="class boss command_approver_node").settings
     assert settings.approver == "boss"
     assert settings.approval == [
