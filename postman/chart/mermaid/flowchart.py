@@ -22,6 +22,7 @@ from postman.chart.mermaid.statements import (
 from postman.chart.model import Problem
 
 MOST_ROUTES = 100_000
+MOST_CLASSES = 32  # on one name. A subgraph's are copied to each member.
 
 
 class Flowchart(NamedTuple):
@@ -122,7 +123,12 @@ class Drawing:
                     open_[-1][1].append(subgraph_key(statement))
                 open_.append((subgraph_key(statement), []))
             elif open_ and isinstance(statement, Chain):
-                open_[-1][1].extend(mention.spelling for mention in mentions(statement))
+                key, inside = open_[-1]
+                for mention in mentions(statement):
+                    if mention.spelling != key:
+                        inside.append(mention.spelling)
+                    else:
+                        self._question_a_namesake(mention, plainly_a_node=not statement.links)
             elif open_ and isinstance(statement, End):
                 key, inside = open_.pop()
                 for spelling in inside:
@@ -130,6 +136,13 @@ class Drawing:
         for spelling in self.parents:
             for ancestor in self._ancestors(spelling):
                 self.reach[ancestor] |= self.reach[spelling]
+
+    def _question_a_namesake(self, mention: Mention, plainly_a_node: bool) -> None:
+        report = self.scanner.error if plainly_a_node or mention.label else self.scanner.warn
+        message = (
+            f"Mermaid takes `{shown(mention.spelling)}` for the subgraph that it stands in, not for a node"
+        )
+        report(mention.start, f"{message}; rename one of them, or move the link out")
 
     def _ancestors(self, spelling: str) -> list[str]:
         found: list[str] = []
@@ -194,9 +207,9 @@ class Drawing:
         for statement in self.statements:
             for mention in mentions(statement):
                 key = subgraph_key(statement) if isinstance(statement, Subgraph) else mention.spelling
-                given[key].update(
-                    statement.classes[:16] if isinstance(statement, Styling) else mention.classes
-                )
+                given[key].update(statement.classes if isinstance(statement, Styling) else mention.classes)
+                if len(given[key]) > MOST_CLASSES:
+                    raise TooLarge(mention.start, f"more than {MOST_CLASSES} classes on one name; use fewer")
         classes: dict[str, set[str]] = {name: set() for name in self.nodes}
         for spelling, names in given.items():
             for name in self.members(self.reach[spelling]) if self.reach[spelling] else [fold(spelling)]:

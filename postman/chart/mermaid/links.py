@@ -7,18 +7,20 @@ from postman.chart.mermaid.scanner import Scanner, Unreadable, shown
 
 # Mermaid lets a link start on the line after its node, and its far node on the line after that.
 _START = re.compile(
-    r"\s*+(?:(?P<id>[^\s\"@;\[({|&]++)@\s*+)?"
+    r"\s*+(?:(?P<id>[^\s\"@;\[({|&]{1,128}+)@\s*+)?"
     r"(?P<token>(?P<tail>[xo<]?)"
     r"(?:(?P<whole>--+[-xo>]|==+[=xo>]|-?\.++-[xo>]?|~~~+)|(?P<half>--|==|-\.)))"
 )
 _SECOND_HALF = {
-    "--": re.compile(r'"[^"]*+"|(?P<end>--+[-xo>])|\n'),
-    "==": re.compile(r'"[^"]*+"|(?P<end>==+[=xo>])|\n'),
-    "-.": re.compile(r'"[^"]*+"|(?P<end>-?(?<!\.)\.++-[xo>]?)|\n'),
+    "--": re.compile(r'"[^"\n]*+"|(?P<end>--+[-xo>])|\n'),
+    "==": re.compile(r'"[^"\n]*+"|(?P<end>==+[=xo>])|\n'),
+    "-.": re.compile(r'"[^"\n]*+"|(?P<end>-?(?<!\.)\.++-[xo>]?)|\n'),
 }
 _HALF_BELOW = re.compile(r"\s*+(?=[-=.])")
 _ARROW = re.compile(r"-->|==>|\.->")
 _QUOTED = re.compile(r'"[^"]*+"')
+_QUOTED_FIRST = re.compile(r'\s*+"[^"]*+"(?=\s*+[-=.])')
+_STRAY_HEAD = re.compile(r">")
 _PIPE = re.compile(r"\s*+\|")
 _PIPED = re.compile(r'(?:"[^"]++"[^\[\](){}|"]*+|[^\[\](){}|"]++)\|')
 _PIPED_LOOSELY = re.compile(r'(?:"[^"\n]*+"|[^|\n])*+\|')
@@ -35,8 +37,8 @@ class Link(NamedTuple):
     id: str = ""
 
 
-def at_link(scanner: Scanner) -> bool:
-    return scanner.peek(_START) is not None
+def link_at(scanner: Scanner, at: int) -> bool:
+    return _START.match(scanner.text, at) is not None
 
 
 def read_link(scanner: Scanner) -> Link | None:
@@ -72,7 +74,7 @@ def _read_inline_label(scanner: Scanner, first: re.Match[str]) -> tuple[str, str
         raise Unreadable(
             at, f"`{first['token']}` opens a link's text that this line does not close; write {fix}"
         )
-    if half.replace("-.", ".").replace("==", "=") in label or scanner.at == last.start():
+    if half.replace("-.", ".").replace("==", "=") in label or '"' in label or scanner.at == last.start():
         scanner.warn(at, 'Mermaid cannot draw this link\'s text; write it as -->|"text"|')
     scanner.at = last.end()
     # Mermaid takes the text's last letter for a mark when it matches the head: `--fix--x` points both ways.
@@ -87,7 +89,8 @@ def _read_inline_label(scanner: Scanner, first: re.Match[str]) -> tuple[str, str
 
 
 def _second_half(scanner: Scanner, half: str) -> re.Match[str] | None:
-    at = scanner.at
+    quoted = scanner.peek(_QUOTED_FIRST)
+    at = quoted.end() if quoted else scanner.at
     while found := _SECOND_HALF[half].search(scanner.text, at):
         if found["end"]:
             return found
@@ -124,3 +127,5 @@ def _read_piped_label(scanner: Scanner) -> None:
         scanner.warn(at, 'Mermaid cannot draw this link\'s text; put it in quotes: |"text"|')
     else:
         raise Unreadable(at, "this link's text has no closing |; write `a -->|text| b`")
+    if scanner.take(_STRAY_HEAD):
+        scanner.warn(at, "Mermaid cannot draw a > after a link's text; write `a -->|text| b`")

@@ -23,8 +23,6 @@ _CLOSERS = {
     "(": r"\)",
     "[[": r"\]\]",
     "[(": r"\)\]",
-    "[/": r"(?<=[/\\])\]",
-    "[\\": r"(?<=[/\\])\]",
     "[": r"\]",
     "{{": r"\}\}",
     "{": r"\}",
@@ -34,6 +32,7 @@ _LABELS = {
     opener: re.compile(rf'(?P<label>"[^"]++"[^\[\](){{}}|"]*+|[^\[\](){{}}|"]++){closer}')
     for opener, closer in _CLOSERS.items()
 }
+_LABELS["[/"] = _LABELS["[\\"] = re.compile(r'(?P<label>(?:"[^"]++")?+[^\[\](){}]++)(?<=[/\\])\]')
 _BRACKET = re.compile(r'"[^"\n]*+"|[\[\](){}]')
 _LINK_AHEAD = re.compile(r"--|==|-\.")
 

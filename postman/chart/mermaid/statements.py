@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from postman.chart.mermaid.links import Link, at_link, read_link
+from postman.chart.mermaid.links import Link, link_at, read_link
 from postman.chart.mermaid.scanner import MOST_PROBLEMS, Scanner, TooLarge, Unreadable, shown
 from postman.chart.mermaid.shapes import Mention, read_classes, read_label, read_node, unquoted
 
@@ -33,7 +33,7 @@ _DIRECTION = re.compile(r"direction\s++(?:TB|TD|BT|RL|LR)")
 _LONE_DIRECTION = re.compile(r"direction[^\S\n]++\w++[^\S\n]*+;?+[^\S\n]*+(?:%%[^\n]*+)?$", re.MULTILINE)
 _AND = re.compile(r"(?P<before>[^\S\n]*+)&(?P<after>\s*+)")
 _REST = re.compile(r'(?:"[^"\n]*+"|#\w++;(?=[^\S\n]*+[\w-]++:)|[^;\n%]|%(?!%))*+')
-_TITLE = re.compile(r'(?:"[^"]*+"|#\w++;|[^;\n%\[:]|%(?!%)|:(?!::))*+')
+_TITLE = re.compile(r'(?:"[^"]*+"(?=[^\S\n]*+[;\n\[])|"[^"\n]*+"|#\w++;|[^;\n%\[:]|%(?!%)|:(?!::))*+')
 _TITLE_IN_SHAPE = re.compile(r"[\w.-]++(?=[({])")
 _LINK_INSIDE = re.compile(r"-->|---|==>|===|\.->")
 _LISTED = re.compile(r"[^\s,]+")
@@ -60,7 +60,7 @@ class End(NamedTuple):
 
 
 class Styling(NamedTuple):
-    """A `class`, `style`, `click` or `linkStyle` statement. The last one's targets are links' numbers."""
+    """`class`, `style` and the like. The targets of a `linkStyle` are links' numbers."""
 
     start: int
     end: int
@@ -92,7 +92,9 @@ class _Parser:
         self.names: set[str] = set()
         self.link_ids: set[str] = set()
         self.subgraphs = 0
-        self.directions = {scanner.line(found.start()) for found in _DIRECTION.finditer(scanner.text)}
+        self.directions = {
+            scanner.line(found.start()): found.start() for found in _DIRECTION.finditer(scanner.text)
+        }
 
     def statements(self) -> Iterator[Statement]:
         scanner = self.scanner
@@ -138,39 +140,39 @@ class _Parser:
         if scanner.text.startswith("%%", start):
             self.finish()
             return None
-        keyword = scanner.take(_KEYWORD)
-        if keyword and keyword[0] != "end" and at_link(scanner):
-            keyword, scanner.at = None, start
-        word = keyword[0] if keyword else ""
+        word = self.keyword()
+        scanner.at += len(word)
         if word == "end":
             return self.end(start)
-        statement: Statement | None
+        if word in ("subgraph", "direction", "style") and not _LONE_DIRECTION.match(scanner.text, start):
+            self.refuse_a_dropped_line(start)
+        statement: Statement
         if word == "subgraph":
             statement = self.subgraph(start)
         else:
             statement = self.styling(start, word) if word else self.chain()
-        if word not in ("click", "classDef", "class", "style"):
-            self.refuse_a_swallowed_line(start)
-        self.finish()
+        self.finish(may_comment=word == "direction")
         return statement
 
-    def refuse_a_swallowed_line(self, start: int) -> None:
-        scanner = self.scanner
-        hit = scanner.line(start) in self.directions and not _LONE_DIRECTION.match(scanner.text, start)
-        if hit and _DIRECTION.search(scanner.text, start, scanner.line_end(start)):
+    def keyword(self) -> str:
+        """The keyword at the cursor, unless a link follows it: then it is meant as a name."""
+        found = self.scanner.peek(_KEYWORD)
+        return found[0] if found and (found[0] == "end" or not link_at(self.scanner, found.end())) else ""
+
+    def refuse_a_dropped_line(self, at: int) -> None:
+        if self.directions.get(self.scanner.line(at), -1) >= at:
             raise Unreadable(
-                start,
+                at,
                 "Mermaid drops a whole line that holds `direction LR` or the like; "
                 "reword it, or give the direction a line of its own",
             )
-        self.directions.discard(scanner.line(start))
 
-    def finish(self) -> None:
+    def finish(self, may_comment: bool = False) -> None:
         scanner = self.scanner
         if not (over := scanner.take(_OVER)):
             scanner.skip_spaces()
             raise Unreadable(scanner.at, _unexpected(scanner.excerpt(scanner.at)))
-        if over["comment"] and not _DIRECTION.search(scanner.text[max(over.start() - 16, 0) : over.start()]):
+        if over["comment"] and not may_comment:
             scanner.warn(
                 over.start(), "Mermaid cannot draw a comment after a statement; give it its own line"
             )
@@ -181,8 +183,6 @@ class _Parser:
         while link := read_link(scanner):
             links.append(link)
             self.link_ids.add(link.id)
-            if (over := scanner.peek(_OVER)) and over["comment"]:
-                self.finish()
             scanner.take(_ANY_SPACE)
             lists.append(self.nodes(link))
         return Chain(start, lists[-1][-1].end, lists, links)
@@ -199,7 +199,8 @@ class _Parser:
         scanner = self.scanner
         at = scanner.at
         below = link and scanner.line(at) > scanner.line(link.end - 1)
-        mention = None if below and scanner.peek(_KEYWORD) else read_node(scanner)
+        self.refuse_a_dropped_line(at)
+        mention = None if below and self.keyword() else read_node(scanner)
         if mention:
             self.count(mention)
             return mention
@@ -221,7 +222,11 @@ class _Parser:
         found = scanner.take(_TITLE_IN_SHAPE) or scanner.take(_TITLE)
         text = found[0].rstrip() if found else ""
         bare = re.sub(r'"[^"]*+"', "", text)
-        if re.search(r"[(){}|,<>=@~]|--", bare) or scanner.text.startswith(("(", "{"), scanner.at):
+        if (
+            not text
+            or re.search(r'[(){}\]|,<>=@~"]|--', bare)
+            or scanner.text.startswith(("(", "{"), scanner.at)
+        ):
             scanner.warn(at, 'Mermaid cannot draw this title; write `subgraph name ["title"]`')
         # It is open from here on even if its title is bad, so that its `end` is not a second error.
         self.open.append(Subgraph(start, at, Mention(text, at, at, at)))
@@ -239,17 +244,17 @@ class _Parser:
             scanner.warn(at, "Mermaid cannot draw ::: on a subgraph; write `class name its-class` below")
         spelling = unquoted(text)
         mention = Mention(spelling, at, scanner.at, at + max(text.find(spelling), 0), label, classes)
-        return Subgraph(start, scanner.at, mention)
+        return Subgraph(start, start + len(scanner.text[start : scanner.at].rstrip()), mention)
 
     def end(self, start: int) -> End:
-        if at_link(self.scanner) or not self.open:
+        if link_at(self.scanner, self.scanner.at) or not self.open:
             raise Unreadable(
                 start, "this `end` closes no subgraph; remove it, or write `End` if it is a node"
             )
         self.open.pop()
         return End(start, self.scanner.at)
 
-    def styling(self, start: int, keyword: str) -> Styling | None:
+    def styling(self, start: int, keyword: str) -> Styling:
         scanner = self.scanner
         scanner.skip_spaces()
         at, found = scanner.at, scanner.take(_REST)
@@ -260,7 +265,7 @@ class _Parser:
         if keyword == "direction" and text not in ("TB", "TD", "BT", "RL", "LR"):
             scanner.warn(at, "Mermaid cannot draw this direction; write TB, BT, LR or RL")
         if keyword in ("direction", "classDef"):
-            return None
+            return Styling(start, scanner.at, keyword, [], [])
         listed = re.match(r"[^\s,]*+(?:\s*+,\s*+[^\s,]*+)*+", text)
         names = listed[0] if listed else ""
         rest = text[len(names) :].strip()
@@ -277,7 +282,11 @@ class _Parser:
         for target in targets if keyword == "style" else ():
             self.count(target)
         return Styling(
-            start, scanner.at, keyword, targets, _LISTED.findall(rest) if keyword == "class" else []
+            start,
+            scanner.at,
+            keyword,
+            targets,
+            [*dict.fromkeys(_LISTED.findall(rest))] if keyword == "class" else [],
         )
 
 
