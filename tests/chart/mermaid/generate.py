@@ -2,10 +2,39 @@
 
 import random
 
-NAMES = (
-    "lead coder a b c w1 w-2 gpt-5.1 code_reviewer 司令塔 レビュー Ünï ops xo repo inbox orchestrator xavier "
-    "endpoint back-end classy End default v TD 7 2nd qa:critic _tmp direction caller"
-).split()
+NAMES = [
+    "lead",
+    "coder",
+    "a",
+    "b",
+    "c",
+    "w1",
+    "w-2",
+    "gpt-5.1",
+    "code_reviewer",
+    "司令塔",
+    "レビュー",
+    "Ünï",
+    "ops",
+    "xo",
+    "repo",
+    "inbox",
+    "orchestrator",
+    "xavier",
+    "endpoint",
+    "back-end",
+    "classy",
+    "End",
+    "default",
+    "v",
+    "TD",
+    "7",
+    "2nd",
+    "qa:critic",
+    "_tmp",
+    "direction",
+    "caller",
+]
 TEXTS = (
     "task",
     "two words",
@@ -18,10 +47,45 @@ TEXTS = (
     "a: b, c & d",
 )
 QUOTED = ("a --> b", "x; y", "(p) [q] {r}", "yes | no", "%% no", "`**bold**`", "two\nlines", "end", "me@host")
-SHAPES = "[.] (.) ([.]) [[.]] [(.)] ((.)) (((.))) >.] {.} {{.}} [/./] [\\.\\] [/.\\] [\\./] (-.-)".split()
-LINKS = (
-    "--> ---> --- ---- ==> === ====> -.-> -..-> -.- ~~~ <--> <==> <-.-> --o --x ==o -.-x o--o x==x".split()
-)
+SHAPES = [
+    "[.]",
+    "(.)",
+    "([.])",
+    "[[.]]",
+    "[(.)]",
+    "((.))",
+    "(((.)))",
+    ">.]",
+    "{.}",
+    "{{.}}",
+    "[/./]",
+    "[\\.\\]",
+    "[/.\\]",
+    "[\\./]",
+    "(-.-)",
+]
+LINKS = [
+    "-->",
+    "--->",
+    "---",
+    "----",
+    "==>",
+    "===",
+    "====>",
+    "-.->",
+    "-..->",
+    "-.-",
+    "~~~",
+    "<-->",
+    "<==>",
+    "<-.->",
+    "--o",
+    "--x",
+    "==o",
+    "-.-x",
+    "o--o",
+    "x==x",
+]
 HALVES = [pair.split() for pair in ("-- -->", "-- ---", "== ==>", "-. .->", "-. .-", "<-- -->", "x-- --x")]
 ASIDES = (
     "",

@@ -63,9 +63,9 @@ REFUSED = [
     ("a --> Postman", 2, "postman's own mail"),
     ("a\nend", 3, "closes no subgraph"),
     ("subgraph api\napi[API] --> db\nend", 3, "not for a node"),
-    ("subgraph g\nh\nend\nsubgraph h\ng\nend", 5, "inside itself"),
+    ("subgraph g\nh\nend\nsubgraph h\ng\nend", 2, "inside itself"),
     ("subgraph g; direction TB; a --> b; end", 2, "drops a whole line"),
-    ("a --> b\x1b[2J", 2, "\\x1b"),
+    ("a --> b\x1bc", 2, "\\x1b"),
 ]
 
 
