@@ -9,28 +9,34 @@ from postman.chart.fields import MOST_PROBLEMS, Fields, quoted, suggestion
 from postman.chart.model import Node, Problem, Profile
 from postman.chart.outline import RESERVED, Outline, Section, split_lines
 from postman.chart.profile import read_profile
-from postman.chart.yaml_text import MOST_BYTES, BadYaml, Block, find_front_matter, load_block
+from postman.chart.yaml_text import BadYaml, Block, find_front_matter, load_block
 
 
 class Contracts:
     """Reads one file's YAML and sections, and keeps its aliases, all together, within the file's limit."""
 
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Outline, room: int) -> None:
         self.outline = outline
         self.problems = outline.problems
-        self.room = MOST_BYTES - sum(map(len, outline.lines))
+        self.room = room
 
     def front_matter(self) -> Fields:
         span = self.outline.front_matter
         source = self.outline.text(span[1:-1]) if span else ""
         return self._fields(source, span.start + 2, "the front matter")
 
-    def named_sections(self, known: Collection[str], *, lint: bool) -> dict[str, Section]:
-        """The sections that are reserved or among `known`. With `lint`, the others get a warning."""
+    def named_sections(self, known: Collection[str], *, lint: bool, run_on: bool) -> dict[str, Section]:
+        """The sections that are reserved or among `known`. With `lint`, the others get a warning.
+
+        With `run_on`, a heading that names nothing stays in the section above, as tmux-a2a-postman has it.
+        """
         found: dict[str, Section] = {}
         above = ""
         for section in self.outline.sections(known):
             line = section.span.start + 1
+            if run_on and above and not section.name:
+                found[above] = found[above]._replace(body=range(found[above].body.start, section.body.stop))
+                continue
             if section.name in found:
                 first = found[section.name].span.start + 1
                 message = f"a second section for `{section.name}`, after the one on line {first}; merge them"

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from postman.chart import settings
 from postman.chart.contracts import Contracts
 from postman.chart.fields import MOST_PROBLEMS, Fields
-from postman.chart.lint import lint
+from postman.chart.lint import lint, lint_footer
 from postman.chart.mermaid import Flowchart, parse
-from postman.chart.model import Chart, Node, Problem
+from postman.chart.model import Chart, Node, Problem, Profile
 from postman.chart.outline import RESERVED, Outline, canonical
+from postman.chart.skills import read_skills
 from postman.chart.source import TOO_LARGE, Unreadable, read_source
+from postman.chart.upstream import Companions, is_upstream_folder
 from postman.chart.yaml_text import MOST_BYTES
 
 _NO_FLOWCHART = (
@@ -21,47 +23,79 @@ _NO_FLOWCHART = (
 
 
 def compile_chart(path: str) -> Chart:
+    """`path` is a postman.md, or tmux-a2a-postman's postman.toml, which needs no Markdown beside it."""
     path = os.path.abspath(path)
+    markdown, _ = _files(path)
     try:
-        return compile_text(read_source(path), path)
+        text = "" if path != markdown and not os.path.lexists(markdown) else read_source(markdown)
     except Unreadable as fault:
         return _refused(path, Problem("error", fault.line, fault.message))
+    return compile_text(text, path)
 
 
-def compile_text(text: str, path: str = "postman.md") -> Chart:
-    """The chart that `path` would give if it held `text`."""
+def compile_text(text: str, path: str = "") -> Chart:
+    """The chart that `path` would give if its Markdown were `text`. With no path, no other file is read."""
     if len(text.encode(errors="replace")) > MOST_BYTES:
         return _refused(path, Problem("error", 0, TOO_LARGE))
-    outline = Outline(text)
-    contracts = Contracts(outline)
-    problems = outline.problems
+    markdown, toml = _files(path)
+    outline, beside = Outline(text), Companions(toml)
+    drawing, at = _drawing(outline, beside)
+    sound = not any(problem.level == "error" for problem in drawing.problems)
+    contracts = Contracts(outline, MOST_BYTES - len(text))
     front = contracts.front_matter().expect(settings.KEYS)
-    fence = outline.diagram()
-    drawing = parse(fence.source, fence.first_line) if fence else parse("graph LR", 0)
-    line = fence.span.start + 1 if fence else 0
-    problems += drawing.problems
-    sound = bool(drawing.nodes) and not any(problem.level == "error" for problem in drawing.problems)
-    if not drawing.nodes and not any(problem.level == "error" for problem in drawing.problems):
-        empty = "the flowchart has no nodes; add a line like `a --- b`"
-        problems.append(Problem("error", line, empty if fence else _NO_FLOWCHART))
-
     chart = _drawn(path, drawing)
-    sections = contracts.named_sections(settings.names_in(chart), lint=sound)
-    written = {name: contracts.node(section) for name, section in sections.items() if name not in RESERVED}
+    known = settings.names_in(chart)
+    sections = contracts.named_sections(known, lint=sound, run_on=is_upstream_folder(beside.folder))
+    written = [contracts.node(section) for name, section in sections.items() if name not in RESERVED]
+    entries = {*_entries(front, known), *_marked(drawing, "ui_node", "entry")} or _entries(
+        beside.office, known
+    )
+    footer = sections.get("message_footer")
     chart = chart._replace(
-        nodes=_nodes(chart, written, _entries(front, chart, drawing), problems),
-        common=contracts.prose(sections.get("common_template")),
-        footer=contracts.prose(sections.get("message_footer")),
+        nodes=_nodes(chart, _merged([*beside.nodes(known), *written]), entries, outline.problems),
+        common=contracts.prose(sections.get("common_template"))
+        or beside.office.text("common_template").strip(),
+        footer=contracts.prose(footer) or beside.office.text("message_footer").strip(),
+        skills=read_skills(front, beside.folder, beside.sources),
     )
     approvers = {name: drawing.nodes[name] for name in _marked(drawing, "command_approver_node")}
-    chart = chart._replace(settings=settings.read_settings(front, chart, approvers))
-    if sound:
-        problems += lint(chart, line)
-    return chart._replace(problems=_in_order(problems))
+    chart = chart._replace(settings=beside.settings(settings.read_settings(front, chart, approvers)))
+    problems = [*outline.problems, *drawing.problems, *beside.problems]
+    problems += [problem._replace(file=at.file) for problem in lint(chart, at.line)] if sound else []
+    problems += lint_footer(chart, footer.span.start + 1 if footer else 0)
+    return chart._replace(
+        problems=_in_order(problems, path), sources=[markdown, *dict.fromkeys(beside.sources)]
+    )
+
+
+def _files(path: str) -> tuple[str, str]:
+    """The Markdown and the TOML of the chart at `path`."""
+    folder = os.path.dirname(os.path.abspath(path))
+    if path.endswith(".toml"):
+        return os.path.join(folder, "postman.md"), path
+    return path, path and os.path.join(folder, "postman.toml")
 
 
 def _refused(path: str, problem: Problem) -> Chart:
-    return Chart(path, {}, {}, problems=[problem], sources=[path])
+    return Chart(path, {}, {}, problems=_in_order([problem], path), sources=_files(path))
+
+
+def _drawing(outline: Outline, beside: Companions) -> tuple[Flowchart, Problem]:
+    """The flowchart, and the problem that it is empty, which also tells where it stands."""
+    fence = outline.diagram()
+    drawing = parse(fence.source, fence.first_line) if fence else parse("graph LR")
+    empty = Problem("error", 0, _NO_FLOWCHART)
+    if fence:
+        empty = Problem(
+            "error", fence.span.start + 1, "the flowchart has no nodes; add a line like `a --- b`"
+        )
+    if drawing.nodes or any(problem.level == "error" for problem in drawing.problems):
+        if beside.office.get("edges"):
+            beside.office.fault("edges", "has no effect, as postman.md draws the routes", "warning")
+        return drawing, empty
+    if listed := beside.drawing():
+        drawing, empty = listed, empty._replace(line=beside.office.line("edges"), file=beside.path)
+    return drawing if drawing.nodes else drawing._replace(problems=[*drawing.problems, empty]), empty
 
 
 def _drawn(path: str, drawing: Flowchart) -> Chart:
@@ -70,50 +104,57 @@ def _drawn(path: str, drawing: Flowchart) -> Chart:
     for sender, recipient in sorted(drawing.routes, key=lambda route: order[route[1]]):
         routes[sender].append(recipient)
     nodes = {name: Node(name, line=line) for name, line in drawing.nodes.items()}
-    return Chart(path, nodes, routes, drawing.groups, sources=[path])
+    return Chart(path, nodes, routes, drawing.groups)
 
 
 def _marked(drawing: Flowchart, *classes: str) -> list[str]:
-    return [
-        name
-        for name in drawing.nodes
-        if any(mark.lower() in classes for mark in drawing.classes.get(name, ()))
-    ]
+    return [name for name in drawing.nodes if any(mark.lower() in classes for mark in drawing.classes[name])]
 
 
-def _entries(front: Fields, chart: Chart, drawing: Flowchart) -> set[str]:
-    known = settings.names_in(chart)
-    named = {
-        name
-        for name in map(canonical, front.texts("ui_node"))
-        if settings.check_node(front, "ui_node", name, known)
-    }
-    return {*named, *_marked(drawing, "ui_node", "entry")}
+def _entries(fields: Fields, known: set[str]) -> set[str]:
+    names = map(canonical, fields.texts("ui_node"))
+    return {name for name in names if settings.check_node(fields, "ui_node", name, known)}
+
+
+def _merged(written: Iterable[Node]) -> dict[str, Node]:
+    """Field by field, the later word on a node wins."""
+    nodes: dict[str, Node] = {}
+    for node in written:
+        earlier = nodes.get(node.name, node)
+        nodes[node.name] = node._replace(
+            role=node.role or earlier.role,
+            contract=node.contract or earlier.contract,
+            profile=earlier.profile if node.profile == Profile() else node.profile,
+        )
+    return nodes
 
 
 def _nodes(
     chart: Chart, written: Mapping[str, Node], entries: set[str], problems: list[Problem]
 ) -> dict[str, Node]:
-    """Each drawn node with its section. `team:node` has that of `node`, unless it has one of its own."""
+    """Each drawn node with its section. `team:node` has that of `node`, except for what its own says."""
     nodes = {}
     room = 8 * MOST_BYTES
     for name, drawn in chart.nodes.items():
         bare = name.rpartition(":")[2]
         if bare in RESERVED:
             problems.append(Problem("error", drawn.line, f"`{bare}` is a section's name; rename the node"))
-        node = written.get(name) or written.get(bare) or drawn
+        node = _merged(written.get(key, drawn)._replace(name=name) for key in (bare, name))[name]
         if name != bare and (room := room - len(repr(node))) < 0:
             message = "`team:node` names repeat their contracts past the limit of 16 MiB; draw fewer"
             problems.append(Problem("error", drawn.line, message))
             break
-        nodes[name] = node._replace(name=name, line=drawn.line, entry=name in entries or bare in entries)
+        nodes[name] = node._replace(line=drawn.line, entry=name in entries or bare in entries)
     return {**chart.nodes, **nodes}
 
 
-def _in_order(problems: list[Problem]) -> list[Problem]:
+def _in_order(problems: list[Problem], path: str) -> list[Problem]:
     """By file and line, each once. Of too many, the errors are kept first."""
     unique = sorted(dict.fromkeys(problems), key=lambda problem: problem.level != "error")
     shown = sorted(unique[:MOST_PROBLEMS], key=lambda problem: (problem.file, problem.line))
     if len(unique) >= MOST_PROBLEMS:
         shown.append(Problem("warning", 0, f"only the first {MOST_PROBLEMS} problems are listed"))
-    return shown
+    markdown, _ = _files(path)
+    return (
+        [problem._replace(file=problem.file or markdown) for problem in shown] if path != markdown else shown
+    )

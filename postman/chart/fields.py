@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from postman.chart.model import Problem
-from postman.chart.yaml_text import Block
+from postman.chart.yaml_text import Block, Items
 from postman.clock import seconds
 from postman.errors import BadInput
 from postman.text import nearest, one_line
@@ -153,11 +153,12 @@ class Fields:
         """The mappings in a list, or a lone one. With `short`, plain text stands for `{short: text}`."""
         value = self.get(key)
         found = []
-        for item in value if isinstance(value, list) else [] if value is None else [value]:
+        for index, item in enumerate(value if isinstance(value, list) else [] if value is None else [value]):
+            line = value.lines[index] if isinstance(value, Items) else self.line(key)
             if isinstance(item, dict):
-                found.append(Fields(item, where, self.problems, self.line(key)))
+                found.append(Fields(item, where, self.problems, line))
             elif short and not isinstance(item, list):
-                found.append(Fields({short: item}, where, self.problems, self.line(key)))
+                found.append(Fields({short: item}, where, self.problems, line))
             else:
                 self.fault(key, "must be a list whose items are `key: value` lines")
         return found

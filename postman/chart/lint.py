@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 
+from postman.chart import placeholders
+from postman.chart.fields import suggestion
 from postman.chart.model import OUTSIDE, Chart, Node, Problem
 
 
@@ -22,6 +25,19 @@ def lint(chart: Chart, line: int) -> list[Problem]:
     for node in _unreachable(chart, agents):
         message = f"`{node.name}` is unreachable: no route leads to it from the entry; draw a link to it"
         found.append(Problem("warning", node.line, message))
+    if "all" in chart.groups:
+        found.append(
+            Problem("warning", line, "@all means all of a sender's contacts; rename the subgraph `all`")
+        )
+    return found
+
+
+def lint_footer(chart: Chart, line: int) -> list[Problem]:
+    unknown = set(re.findall(r"(?<!\$)\{([a-z_]{1,40})\}", chart.footer)) - set(placeholders.NAMES)
+    found = []
+    for name in sorted(unknown)[:20]:
+        fix = suggestion(name, placeholders.NAMES, "remove it")
+        found.append(Problem("warning", line, f"`{{{name}}}` in the footer has no effect here; {fix}"))
     return found
 
 

@@ -87,6 +87,22 @@ class ApprovalRule(NamedTuple):
     expires: float = 900.0
 
 
+class Workspace(NamedTuple):
+    """A team's place in the tree that gives the addresses `@parent` and `@child/LABEL`."""
+
+    team: str
+    label: str = ""
+    id: str = ""
+    parent: str = ""
+    representative: str = ""
+
+
+class Skill(NamedTuple):
+    name: str
+    description: str
+    folder: str  # the `skill_path` that it was found in
+
+
 class Settings(NamedTuple):
     due: float | None = None
     retention: float | None = None
@@ -98,6 +114,8 @@ class Settings(NamedTuple):
     doors: Mapping[str, Any] = {}  # each door reads its own part into a typed record
     relay: Mapping[str, Any] = {}
     lines: Mapping[str, int] = {}  # where each front matter key stands
+    reply_command: str = ""
+    tree: Sequence[Workspace] = ()
 
 
 class Chart(NamedTuple):
@@ -110,6 +128,7 @@ class Chart(NamedTuple):
     settings: Settings = Settings()
     problems: Sequence[Problem] = ()
     sources: Sequence[str] = ()  # every file and folder whose change, or arrival, calls for a recompile
+    skills: Sequence[Skill] = ()
 
     @property
     def errors(self) -> list[Problem]:
@@ -141,7 +160,9 @@ class Chart(NamedTuple):
         return chart._replace(
             nodes={name: _node(fields) for name, fields in chart.nodes.items()},
             problems=[Problem(*fields) for fields in chart.problems],
+            skills=[Skill(*fields) for fields in chart.skills],
             settings=settings._replace(
+                tree=[Workspace(*fields) for fields in settings.tree],
                 hooks=[Hook(*fields) for fields in settings.hooks],
                 cron=[CronJob(*fields) for fields in settings.cron],
                 approval=[ApprovalRule(*fields) for fields in settings.approval],

@@ -48,6 +48,7 @@ def read_settings(fields: Fields, chart: Chart, approvers: Mapping[str, int]) ->
         doors=_doors(fields),
         relay=fields.mapping("relay"),
         lines=fields.lines,
+        reply_command=fields.text("reply_command"),
     )
 
 
@@ -91,9 +92,9 @@ def _rules(approval: Fields, chart: Chart, approver: str) -> list[ApprovalRule]:
         rules.append(
             ApprovalRule(
                 match=fields.text("match"),
-                requester=_or_anything(requester),
-                label=_or_anything(fields.text("label")),
-                category=_or_anything(fields.text("category")),
+                requester=or_anything(requester),
+                label=or_anything(fields.text("label")),
+                category=or_anything(fields.text("category")),
                 mode=fields.choice("mode", MODES),
                 expires=fields.duration("expires") or everything.expires,
             )
@@ -103,7 +104,7 @@ def _rules(approval: Fields, chart: Chart, approver: str) -> list[ApprovalRule]:
     return [everything] if approver and approval.get("rules") is None else rules
 
 
-def _or_anything(value: str) -> str:
+def or_anything(value: str) -> str:
     return "" if value == "*" else value
 
 

@@ -43,6 +43,14 @@ class Block(dict[str, Any]):
         self.added = 0  # the characters that aliases added to the whole document
 
 
+class Items(list[Any]):
+    """A list that knows where its items stand."""
+
+    def __init__(self, items: list[Any], lines: list[int]) -> None:
+        super().__init__(items)
+        self.lines = lines
+
+
 class FrontMatter(NamedTuple):
     source: str
     first_line: int
@@ -177,7 +185,7 @@ class _Loader:
             lines.append(self.line(event))
             size, height = size + item.size, max(height, item.height)
         if isinstance(start, yaml.SequenceStartEvent):
-            return _Value(items, size, height + 1)
+            return _Value(Items(items, lines), size, height + 1)
         return _Value(_block(self.line(start), items, lines), size, height + 1)
 
 
