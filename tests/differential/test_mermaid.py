@@ -6,6 +6,7 @@ from postman.chart.mermaid import parse
 from tests.chart.mermaid import generate
 from tests.chart.mermaid.test_cases import CASES
 from tests.chart.mermaid.test_grammar import DRAWN, UNDRAWABLE
+from tests.chart.mermaid.test_rewrite import edits
 from tests.differential.real_mermaid import Picture, draw, ours
 
 SEEDS = range(int(os.environ.get("SEEDS", "3000")))
@@ -36,3 +37,9 @@ def test_a_mistyped_flowchart_is_never_read_otherwise_in_silence():
 def test_what_we_say_mermaid_cannot_draw_it_cannot():
     for source, _, picture in beside([f"graph LR\n{body}\n" for body, _ in UNDRAWABLE]):
         assert not isinstance(picture, Picture), source
+
+
+def test_mermaid_draws_an_edited_flowchart_as_we_read_it():
+    sources = [source for made in filter(None, map(edits, SEEDS[::3])) for source in made[-3:]]
+    for source, flowchart, picture in beside(sources):
+        assert ours(flowchart) == picture, source

@@ -32,7 +32,7 @@ _ACCESSIBLE = re.compile(r"acc(?:Title|Descr)\s*+:[^\n]*|accDescr\s*+\{[^}]*+\}"
 _DIRECTION = re.compile(r"direction\s++(?:TB|TD|BT|RL|LR)")
 _LONE_DIRECTION = re.compile(r"direction[^\S\n]++\w++[^\S\n]*+;?+[^\S\n]*+(?:%%[^\n]*+)?$", re.MULTILINE)
 _AND = re.compile(r"(?P<before>[^\S\n]*+)&(?P<after>\s*+)")
-_REST = re.compile(r'(?:"[^"\n]*+"|#\d\d;|#\w++;(?=[^\S\n]*+[\w-]++:)|[^;\n%]|%(?!%))*+')
+_REST = re.compile(r'(?:"[^"\n]*+"|#\w++;(?=[^\S\n]*+[\w-]++:)|[^;\n%]|%(?!%))*+')
 _TITLE = re.compile(r'(?:"[^"]*+"(?=[^\S\n]*+[;\n\[])|"[^"\n]*+"|#\w++;|[^;\n%\[:]|%(?!%)|:(?!::))*+')
 _TITLE_IN_SHAPE = re.compile(r"[\w.-]++(?=[({])")
 _LINK_INSIDE = re.compile(r"-->|---|==>|===|\.->")

@@ -1,40 +1,12 @@
 """Seeded flowcharts that use all of Mermaid's grammar, and the same with slips of the hand."""
 
+# ruff: noqa: SIM905
 import random
 
-NAMES = [
-    "lead",
-    "coder",
-    "a",
-    "b",
-    "c",
-    "w1",
-    "w-2",
-    "gpt-5.1",
-    "code_reviewer",
-    "司令塔",
-    "レビュー",
-    "Ünï",
-    "ops",
-    "xo",
-    "repo",
-    "inbox",
-    "orchestrator",
-    "xavier",
-    "endpoint",
-    "back-end",
-    "classy",
-    "End",
-    "default",
-    "v",
-    "TD",
-    "7",
-    "2nd",
-    "qa:critic",
-    "_tmp",
-    "direction",
-    "caller",
-]
+NAMES = (
+    "lead coder a b c w1 w-2 gpt-5.1 code_reviewer 司令塔 レビュー Ünï ops xo repo inbox orchestrator xavier "
+    "endpoint back-end classy End default v TD 7 2nd qa:critic _tmp direction caller"
+).split()
 TEXTS = (
     "task",
     "two words",
@@ -47,45 +19,10 @@ TEXTS = (
     "a: b, c & d",
 )
 QUOTED = ("a --> b", "x; y", "(p) [q] {r}", "yes | no", "%% no", "`**bold**`", "two\nlines", "end", "me@host")
-SHAPES = [
-    "[.]",
-    "(.)",
-    "([.])",
-    "[[.]]",
-    "[(.)]",
-    "((.))",
-    "(((.)))",
-    ">.]",
-    "{.}",
-    "{{.}}",
-    "[/./]",
-    "[\\.\\]",
-    "[/.\\]",
-    "[\\./]",
-    "(-.-)",
-]
-LINKS = [
-    "-->",
-    "--->",
-    "---",
-    "----",
-    "==>",
-    "===",
-    "====>",
-    "-.->",
-    "-..->",
-    "-.-",
-    "~~~",
-    "<-->",
-    "<==>",
-    "<-.->",
-    "--o",
-    "--x",
-    "==o",
-    "-.-x",
-    "o--o",
-    "x==x",
-]
+SHAPES = "[.] (.) ([.]) [[.]] [(.)] ((.)) (((.))) >.] {.} {{.}} [/./] [\\.\\] [/.\\] [\\./] (-.-)".split()
+LINKS = (
+    "--> ---> --- ---- ==> === ====> -.-> -..-> -.- ~~~ <--> <==> <-.-> --o --x ==o -.-x o--o x==x".split()
+)
 HALVES = [pair.split() for pair in ("-- -->", "-- ---", "== ==>", "-. .->", "-. .-", "<-- -->", "x-- --x")]
 ASIDES = (
     "",

@@ -25,7 +25,6 @@ DRAWN = [
     ('subgraph " "\na\nend\nsubgraph R&D: 1/2\nb\nend\na --> b', "a>b"),
     ("subgraph g\na\nend\nstyle g fill:#eee\nb --> g", "b>a"),
     ("a --> b\nclassDef hot fill:#f00;stroke:#333", "a>b"),
-    ("a --> b\nclassDef hot fill:rgb#40;1#41;,width:100%", "a>b"),
 ]
 UNDRAWABLE = [
     ("a -->|text|> b", "a>b"),

@@ -1,0 +1,211 @@
+"""Changes to postman.md's text. Each is compiled and compared with what was meant before it is accepted."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from postman.chart import yaml_edit
+from postman.chart.document import compile_text
+from postman.chart.mermaid import rewrite
+from postman.chart.mermaid.patch import Patch
+from postman.chart.model import Chart
+from postman.chart.outline import Fence, Outline, Section, split_lines
+from postman.chart.settings import names_in
+from postman.errors import BadInput
+
+Routes = set[tuple[str, str]]
+
+
+class Document:
+    """A sound postman.md. After a method has raised, it is to be thrown away."""
+
+    def __init__(self, text: str, path: str = "postman.md") -> None:
+        self.text = text
+        self.newline = Patch(text).newline
+        self.chart = compile_text(text, path)
+        for error in self.chart.errors[:1]:
+            where = f"{error.file or path}:{error.line}"
+            raise BadInput(
+                "invalid_chart", f"{where}: {error.message}\nMend that first; nothing was changed."
+            )
+
+    def drawn_as(self, name: str) -> list[str]:
+        """The node of that name, and each `team:name`."""
+        return [node for node in self.chart.nodes if node.rpartition(":")[2] == name]
+
+    def add(self, name: str, role: str, profile: Mapping[str, str], contacts: Sequence[str]) -> None:
+        links = [(contact, "---", name) for contact in contacts] or [(name, "", "")]
+        self._in_diagram(lambda source: rewrite.add_links(source, links))
+        role = " ".join(role.split())
+        self._set_profile(name, profile)
+        if role:
+            self._set_role(name, role)
+        if role and (node := compile_text(self.text).nodes.get(name)) and node.role != role:
+            raise BadInput(
+                "bad_role", "Markdown would not take that role for a sentence; begin it with a word"
+            )
+        joined = {pair for contact in contacts for pair in ((name, contact), (contact, name))}
+        self._accept([*self.chart.nodes, name], _routes(self.chart) | joined)
+
+    def link(self, a: str, b: str, one_way: bool = False) -> bool:
+        """Gives whether anything was missing. A route that is already drawn stays, even with `one_way`."""
+        missing = ({(a, b)} if one_way else {(a, b), (b, a)}) - _routes(self.chart)
+        if missing:
+            sender, recipient = (a, b) if (a, b) in missing else (b, a)
+            link = (sender, "---" if len(missing) == 2 else "-->", recipient)
+            self._in_diagram(lambda source: rewrite.add_links(source, [link]))
+            self._accept([*self.chart.nodes, sender, recipient], _routes(self.chart) | missing)
+        return bool(missing)
+
+    def unlink(self, a: str, b: str) -> bool:
+        """Both ways. Gives whether there was a route."""
+        found = {(a, b), (b, a)} & _routes(self.chart)
+        if found:
+            self._in_diagram(lambda source: rewrite.remove_links(source, a, b))
+            self._accept(self.chart.nodes, _routes(self.chart) - found)
+        return bool(found)
+
+    def rename(self, old: str, new: str) -> None:
+        names = {node: node.removesuffix(old) + new for node in self.drawn_as(old)}
+        for name in self._sectioned(old):
+            self._retitle(name, name.removesuffix(old) + new)
+        self._in_diagram(lambda source: rewrite.rename_nodes(source, names))
+        self._in_front_matter(lambda source: yaml_edit.renamed(source, old, new))
+        routes = {(names.get(a, a), names.get(b, b)) for a, b in _routes(self.chart)}
+        self._accept([names.get(node, node) for node in self.chart.nodes], routes)
+
+    def archive(self, name: str, when: str) -> None:
+        """With no time, restores it."""
+        own = self._sectioned(name)
+        for section in dict.fromkeys(node if node in own else name for node in self.drawn_as(name)):
+            self._set_profile(section, {"archived": when})
+        self._accept(self.chart.nodes, _routes(self.chart))
+        if any(self.chart.nodes[node].profile.archived != when for node in self.drawn_as(name)):
+            raise self._beyond_me()
+
+    def remove(self, name: str) -> None:
+        gone = self.drawn_as(name)
+        for section in self._sectioned(name):
+            self._remove_section(section)
+        self._in_diagram(lambda source: rewrite.remove_nodes(source, gone))
+        self._in_front_matter(lambda source: yaml_edit.without_entry(source, name))
+        routes = {(a, b) for a, b in _routes(self.chart) if a not in gone and b not in gone}
+        self._accept([node for node in self.chart.nodes if node not in gone], routes)
+
+    def _accept(self, nodes: Collection[str], routes: Routes) -> None:
+        chart = compile_text(self.text, self.chart.path)
+        for error in chart.errors[:1]:
+            raise BadInput(
+                "breaks_chart", f"that would break {chart.path}, so it is unchanged:\n{error.message}"
+            )
+        if list(chart.nodes) != list(dict.fromkeys(nodes)) or _routes(chart) != routes:
+            raise self._beyond_me()
+        self.chart = chart
+
+    def _beyond_me(self) -> BadInput:
+        return BadInput(
+            "cannot_edit", f"postman cannot make that change safely; edit {self.chart.path} by hand"
+        )
+
+    def _in_diagram(self, change: Callable[[str], str]) -> None:
+        fence = Outline(self.text).diagram()
+        if not fence or not re.match(r"[\s\d.)*+-]*(```|~~~)", self._lines(fence.span)):
+            raise self._beyond_me()  # it stands in a block quote
+        self._replace(_inside(fence), change(self._lines(_inside(fence))))
+
+    def _in_front_matter(self, change: Callable[[str], str]) -> None:
+        if span := Outline(self.text).front_matter[1:-1]:
+            self._replace(span, change(self._lines(span)))
+
+    def _lines(self, span: range) -> str:
+        return "".join(split_lines(self.text)[span.start : span.stop])
+
+    def _replace(self, span: range, new: str) -> None:
+        lines = split_lines(self.text)
+        self.text = "".join([*lines[: span.start], new, *lines[span.stop :]])
+
+    def _insert(self, line: int, *blocks: str) -> None:
+        """Markdown blocks, each below a blank line."""
+        new = "".join(f"\n{block}\n" for block in blocks)
+        if self._lines(range(line - 1, line))[-1] not in "\r\n":
+            new = "\n" + new
+        self._replace(range(line, line), new.replace("\n", self.newline))
+
+    def _cut(self, span: range) -> None:
+        """Markdown blocks, with the blank line above them unless it must part their neighbours."""
+        above, below = range(max(span.start - 1, 0), span.start), range(span.stop, span.stop + 1)
+        spare = above and not self._lines(above).strip() and not self._lines(below).strip()
+        self._replace(range(above.start, span.stop) if spare else span, "")
+
+    def _sections(self, *more: str) -> dict[str, Section]:
+        return {
+            section.name: section for section in Outline(self.text).sections({*names_in(self.chart), *more})
+        }
+
+    def _sectioned(self, name: str) -> list[str]:
+        return [section for section in self._sections() if section.rpartition(":")[2] == name]
+
+    def _end_of(self, section: Section) -> int:
+        """After its last words. A closing h1 or rule belongs to what follows."""
+        outline = Outline(self.text)
+        own = [
+            part
+            for part in outline.parts
+            if part.span.start in section.span and part.kind not in ("h1", "hr")
+        ]
+        end = own[-1].span.stop
+        while not outline.lines[end - 1].strip():
+            end -= 1
+        return end
+
+    def _retitle(self, old: str, new: str) -> None:
+        section = self._sections()[old]
+        span = range(section.span.start, section.body.start)
+        words = "[ _-]+".join(map(re.escape, re.split("[_-]", old)))
+        name = r"(`+)[^`]+\1" if "`" in section.title else rf"(?i){words}(?=\W*$)"
+        self._replace(span, re.sub(name, f"`{new}`", self._lines(span), count=1))
+
+    def _remove_section(self, name: str) -> None:
+        section = self._sections()[name]
+        self._cut(range(section.span.start, self._end_of(section)))
+
+    def _set_role(self, name: str, role: str) -> None:
+        section = self._sections(name)[name]
+        if section.role:
+            self._replace(section.role, role + self.newline)
+        elif section.role_heading:
+            self._insert(section.role_heading.stop, role)
+        elif section.profile_heading:
+            at = section.profile_heading.start
+            self._replace(range(at, at), f"### `role`\n\n{role}\n\n".replace("\n", self.newline))
+
+    def _set_profile(self, name: str, values: Mapping[str, str]) -> None:
+        """An empty value removes its key, and with it a profile or a section that holds nothing else."""
+        if name not in self._sections(name):
+            self._insert(len(split_lines(self.text)), f"## `{name}`")
+        if not (section := self._sections(name)[name]).profile:
+            self._insert(self._end_of(section), "### `profile`", "```yaml\n```")
+            section = self._sections(name)[name]
+        if not section.profile or not section.profile_heading:
+            raise self._beyond_me()
+        source = self._lines(_inside(section.profile))
+        for key, value in values.items():
+            source = (
+                yaml_edit.with_key(source, key, value, self.newline)
+                if value
+                else yaml_edit.without_key(source, key)
+            )
+        if source:
+            self._replace(_inside(section.profile), source)
+            return
+        self._cut(section.profile.span)
+        self._cut(section.profile_heading)
+        if self._end_of(section := self._sections(name)[name]) == section.body.start:
+            self._remove_section(name)
+
+
+def _inside(fence: Fence) -> range:
+    return fence.span[1 : 1 + len(split_lines(fence.source))]
+
+
+def _routes(chart: Chart) -> Routes:
+    return {(sender, recipient) for sender, recipients in chart.routes.items() for recipient in recipients}
