@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from postman.runtimes.runtime import Launch, Runtime, Wishes
+import json
+
+from postman.runtimes.runtime import HOOK_SECONDS, PERMITTED, Launch, Runtime, Wishes
 from postman.runtimes.screen import Reading, Screen, at_composer, found
+from postman.runtimes.wire import EVENTS, WAIT
 
 RULE = r"─{8,}.*"
 PROMPT = "❯\xa0"  # dialogs and the agents view follow the arrow with an ordinary space
 DIALOG = r"(?i)\b(esc to (cancel|exit|go back|close)|enter to (confirm|select|continue))\b|^ *❯ \d+\. "
 SPINNER = r"^[·✢✳✶✻✽*] .*(…|Retrying)"
-FAILURE = r"API Error|(?i:hit your .*limit|limit reached|credit balance is too low)|/login"
+FAILURE = r"^(∷|● API Error| +⎿)\s*(API Error|:|You.ve (hit|reached) your|.*limit reached|Credit balance|.*run /login)"
+RETRY = "Send a message to try again"  # the placeholder after a failed turn
 
 
 def read(screen: Screen) -> Reading:
@@ -23,7 +27,7 @@ def read(screen: Screen) -> Reading:
     return at_composer(
         None if _empty(screen, box) else screen.text(box, 2),
         working=found("esc to interrupt", footer) or found(SPINNER, latest[:1]),
-        failed=False,
+        failed=RETRY in screen.row(box.start) or found(FAILURE, latest[:3]),
     )
 
 
@@ -41,7 +45,32 @@ def _empty(screen: Screen, box: range) -> bool:
 
 
 def launch(wishes: Wishes) -> Launch:
-    return Launch(["claude", *wishes.args], {"CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "1"})
+    hooks: dict[str, list[dict[str, object]]] = {
+        event: [{"type": "command", "command": wishes.hook(event, "claude"), "timeout": HOOK_SECONDS}]
+        for event in EVENTS["claude"]
+    }
+    waiter = {
+        "type": "command",
+        "command": wishes.hook(WAIT, "claude"),
+        "asyncRewake": True,
+        "timeout": 86400,
+    }
+    for event in ("SessionStart", "Stop"):
+        hooks[event].append(waiter | {"rewakeMessage": "postman:", "rewakeSummary": "postman has mail"})
+    settings: dict[str, object] = {
+        "hooks": {event: [{"hooks": commands}] for event, commands in hooks.items()},
+        "permissions": {"allow": [f"Bash({command}:*)" for command in PERMITTED]},
+        "sandbox": {"filesystem": {"allowWrite": list(wishes.writable)}},
+    }
+    if wishes.allowed_mcp is not None:
+        settings["allowedMcpServers"] = [{"serverName": name} for name in wishes.allowed_mcp]
+    settings_file, briefing_file = wishes.folder / "settings.json", wishes.folder / "briefing.md"
+    argv = ["claude", "--settings", str(settings_file), "--append-system-prompt-file", str(briefing_file)]
+    return Launch(
+        [*argv, *(["--resume", wishes.resume] if wishes.resume else []), *wishes.args],
+        {"CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "1"},
+        {settings_file: json.dumps(settings, indent=2), briefing_file: wishes.briefing},
+    )
 
 
 RUNTIME = Runtime("claude", "@anthropic-ai/claude-code", read, launch)

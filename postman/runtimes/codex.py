@@ -2,31 +2,91 @@
 
 from __future__ import annotations
 
+import json
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
 from postman.runtimes.runtime import Launch, Runtime, Wishes
 from postman.runtimes.screen import Reading, Screen, at_composer, found
+from postman.runtimes.wire import EVENTS
 
 RULE = r"─{8,}.*"
+QUEUED = r"• (Queued|Messages to be submitted)"
 DIALOG = r"(?i)\benter (to )?(confirm|continue|submit|select)\b|^ *› \d+\. "
 
 
 def read(screen: Screen) -> Reading:
-    box = screen.between(RULE, RULE)
+    # On a terminal that tells its background colour, the composer is shaded and has no rules.
+    box = screen.between(RULE, RULE) or screen.between("", "")
     if not screen.cursor_shown or not box or not screen.row(box.start).startswith("›"):
         return Reading("dialog" if found(DIALOG, screen.filled()[-8:]) else "not-ready")
     above, footer = screen.filled(0, box.start - 1), screen.filled(box.stop + 1)
     # A composer is drawn before the trust dialog too; only a live one has the model's name under it.
     if len(footer) < 2 and not found(r"^  [^?← ].* · ", footer):
         return Reading("not-ready")
-    typed = any(cell.char != " " and not cell.dim for cell in screen.cells(box.start)[2:])
+    placeholder = {cell.dim for cell in screen.cells(box.start)[2:] if cell.char != " "} == {True}
     return at_composer(
-        screen.text(box, 2) if typed or len(box) > 1 or screen.cursor_x != 2 else None,
-        working=found("esc to interrupt", above[-1:]),
-        failed=False,
+        None if placeholder and len(box) == 1 and screen.cursor_x == 2 else screen.text(box, 2),
+        working=found(r"esc to interrupt|^[•◦] Working \(", _status(above)),
+        failed=_failed(above),
     )
 
 
+def _status(above: list[str]) -> list[str]:
+    """The row that says whether a turn is running. Queued messages are listed under it."""
+    return [row for row in above if row[0] != " " and not re.match(QUEUED, row)][-1:]
+
+
+def _failed(above: list[str]) -> bool:
+    """A square marks an error, or an interruption by a person."""
+    entries = [row for row in above if row[0] in "›•■"]
+    return bool(entries) and entries[-1].startswith("■") and "interrupted" not in entries[-1]
+
+
 def launch(wishes: Wishes) -> Launch:
-    return Launch(["codex", "--no-daemon", "-c", "tui.terminal_title=[]", *wishes.args])
+    # A key given with -c replaces the user's own value, so theirs is carried along.
+    own = _own_config(wishes)
+    roots = [
+        root for each in own for root in each.get("sandbox_workspace_write", {}).get("writable_roots", [])
+    ]
+    instructions = [each["developer_instructions"] for each in own if "developer_instructions" in each]
+    settings = {
+        "tui.terminal_title": "[]",
+        # Commands run in a login shell, whose profile may drop postman from PATH.
+        "shell_environment_policy.set.PATH": _toml(wishes.environ.get("PATH", os.defpath)),
+        "developer_instructions": _toml("\n\n".join([*instructions[-1:], wishes.briefing])),
+        # --add-dir would do, but it is fatal together with a read-only sandbox.
+        "sandbox_workspace_write.writable_roots": _toml([*roots, *wishes.writable]),
+    }
+    for event in EVENTS["codex"]:
+        command = _toml(wishes.hook(event, "codex"))
+        settings[f"hooks.{event}"] = f'[{{hooks=[{{type="command",command={command}}}]}}]'
+    if wishes.allowed_mcp is not None:
+        servers = {name for each in own for name in each.get("mcp_servers", {})}
+        settings |= {
+            f"mcp_servers.{name}.enabled": "false" for name in sorted(servers - {*wishes.allowed_mcp})
+        }
+    flags = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
+    # The shared background server would give every pane the first one's identity.
+    return Launch(
+        ["codex", *(["resume", wishes.resume] if wishes.resume else []), "--no-daemon", *flags, *wishes.args]
+    )
+
+
+def _own_config(wishes: Wishes) -> list[dict[str, Any]]:
+    folder = Path(wishes.environ.get("CODEX_HOME") or wishes.home / ".codex")
+    try:
+        return [tomllib.loads((folder / "config.toml").read_text())]
+    except (OSError, ValueError):
+        return []
+
+
+def _toml(value: str | list[str]) -> str:
+    """JSON is TOML here, except that TOML takes neither surrogate pairs nor a bare DEL."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 # Enter would abandon a request in flight and approve a dialog. Tab queues, and dialogs ignore it.

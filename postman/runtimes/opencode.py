@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from postman.runtimes.runtime import Launch, Runtime, Wishes
+import json
+import re
+from pathlib import Path
+
+from postman.errors import BadInput
+from postman.runtimes.runtime import PERMITTED, Launch, Runtime, Wishes
 from postman.runtimes.screen import Reading, Screen, at_composer, found
 
+MENU = r"\S {4,}esc( {3}|$)"  # the title row of a picker
 DIALOG = r"Allow once|enter (confirm|submit)"
 
 
 def read(screen: Screen) -> Reading:
     box = _composer(screen)
     if not box:
-        return Reading("dialog" if found(DIALOG, screen.filled()[-4:]) else "not-ready")
+        asking = found(DIALOG, screen.filled()[-4:]) or found(MENU, screen.rows)
+        return Reading("dialog" if asking else "not-ready")
     margin = screen.row(box.start).index("┃") + 3
     footer = screen.filled(box.stop + 3)
     if screen.row(box.stop + 1)[margin:].startswith("Shell"):
@@ -19,7 +26,9 @@ def read(screen: Screen) -> Reading:
     text = screen.text(box, margin)
     empty = len(box) == 1 and screen.cursor_x == margin and (not text or text.startswith("Ask anything"))
     return at_composer(
-        None if empty else text, working=found(r"esc (again to )?interrupt", footer), failed=False
+        None if empty else text,
+        working=found(r"esc (again to )?interrupt", footer),
+        failed=_failed(screen, box),
     )
 
 
@@ -37,8 +46,38 @@ def _composer(screen: Screen) -> range | None:
     return box if screen.row(foot)[bar : bar + 1] == "╹" and screen.cursor_y in box else None
 
 
+def _failed(screen: Screen, box: range) -> bool:
+    """The last turn's closing line has no duration, and the block above it has a bar of another colour."""
+    above = [y for y in range(box.start - 1) if screen.row(y).strip()]
+    if len(above) < 2 or not re.match(r" +▣ (?!.*(interrupted|\ds|\dms)( {3}|$))", screen.row(above[-1])):
+        return False
+    bars = [[c.colour for c in screen.cells(y) if c.char == "┃"][:1] for y in (above[-2], box.start)]
+    return bool(bars[0]) and bars[0] != bars[1]
+
+
 def launch(wishes: Wishes) -> Launch:
-    return Launch(["opencode", *wishes.args], {"OPENCODE_DISABLE_TERMINAL_TITLE": "1"})
+    """Our plugin edits the config once it is loaded: a merged file would clobber the user's own rules."""
+    briefing_file = wishes.folder / "briefing.md"
+    options = {
+        "postman": list(wishes.postman),
+        "permitted": PERMITTED,
+        "allowedMcp": wishes.allowed_mcp,
+        "briefing": str(briefing_file),
+        "resume": wishes.resume,
+        "turnHooks": list(wishes.turn_hooks),
+    }
+    try:
+        config = json.loads(wishes.environ.get("OPENCODE_CONFIG_CONTENT") or "{}")
+        config["plugin"] = [*config.get("plugin", []), [Path(__file__).with_suffix(".js").as_uri(), options]]
+    except (ValueError, TypeError, AttributeError):
+        raise BadInput(
+            "bad_environment", "OPENCODE_CONFIG_CONTENT is not a JSON object; mend or unset it"
+        ) from None
+    return Launch(
+        ["opencode", *(["--session", wishes.resume] if wishes.resume else []), *wishes.args],
+        {"OPENCODE_DISABLE_TERMINAL_TITLE": "1", "OPENCODE_CONFIG_CONTENT": json.dumps(config)},
+        {briefing_file: wishes.briefing},
+    )
 
 
 RUNTIME = Runtime("opencode", "opencode-ai", read, launch)

@@ -2,24 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from postman.runtimes.screen import Reading, Screen
+
+# What an agent may run unasked. None of these starts a program, changes the chart or approves anything.
+MAIL_VERBS = ("send", "reply", "pop", "ask", "wait", "inbox", "show", "unread", "cancel", "reject")
+READING_VERBS = ("status", "whoami", "check", "thread", "search", "log", "graph")
+PERMITTED = tuple(f"postman {verb}" for verb in MAIL_VERBS + READING_VERBS)
+
+HOOK_SECONDS = 120  # above any turn hook's own limit, so that postman is the one to report a timeout
 
 
 @dataclass(frozen=True)
 class Wishes:
     """What postman wants of one launch, whichever CLI it is."""
 
+    folder: Path  # for this member's launch files; no sandbox can write there
+    cwd: Path
+    environ: Mapping[str, str]
+    postman: Sequence[str]  # the command that hooks call
+    briefing: str
+    writable: Sequence[str] = ()  # folders that a sandbox must let the agent write
     args: Sequence[str] = ()
+    resume: str = ""  # the conversation to go on with
+    allowed_mcp: Sequence[str] | None = None
+    turn_hooks: Collection[str] = ()  # the chart's events, for those that are too costly to wire always
+
+    @property
+    def home(self) -> Path:
+        return Path(self.environ.get("HOME") or Path.home())
+
+    def hook(self, event: str, agent: str) -> str:
+        """The same line for every member: Codex asks a person about each line that it has not seen."""
+        return shlex.join([*self.postman, "hook", event, "--agent", agent])
 
 
 @dataclass(frozen=True)
 class Launch:
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)  # on top of the caller's own
-    files: Mapping[str, str] = field(default_factory=dict)  # path -> text, to be written first
+    files: Mapping[Path, str] = field(default_factory=dict)  # to be written first
+    links: Mapping[Path, Path] = field(default_factory=dict)  # likewise, each to its target
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,91 @@
+// opencode's hooks are a plugin. This one hands each event to `postman hook`, in Claude Code's words.
+import { execFile } from "node:child_process"
+
+export const Postman = async ({ client, directory }, options) => {
+  const [program, ...words] = options.postman
+  const subagents = new Set()
+  const started = new Set()
+  const continued = new Set() // sessions whose turn was kept going by the last Stop
+  const halted = new Set() // sessions whose turn failed or was interrupted
+  const compacted = new Set()
+
+  const hook = (event, session, fields = {}) =>
+    new Promise((resolve) => {
+      const args = [...words, "hook", event, "--agent", "opencode"]
+      const child = execFile(program, args, { maxBuffer: 1 << 26 }, (_, stdout) => {
+        try {
+          const answer = JSON.parse(stdout)
+          resolve({ ...answer, ...answer.hookSpecificOutput })
+        } catch {
+          resolve({})
+        }
+      })
+      const subagent = subagents.has(session) ? { agent_id: session } : {}
+      child.stdin.on("error", () => {})
+      child.stdin.end(JSON.stringify({ session_id: session, cwd: directory, ...subagent, ...fields }))
+    })
+
+  const turnEnded = async (id) => {
+    if (subagents.has(id) || halted.delete(id)) return
+    const answer = await hook("Stop", id, { stop_hook_active: continued.delete(id) })
+    if (answer.decision !== "block") return
+    continued.add(id)
+    await client.session.promptAsync({ path: { id }, body: { parts: [{ type: "text", text: answer.reason }] } })
+  }
+
+  return {
+    config: async (config) => {
+      const spelledOut = (rules) => (typeof rules === "string" ? { "*": rules } : { ...rules })
+      config.permission = spelledOut(config.permission)
+      config.permission.bash = spelledOut(config.permission.bash)
+      for (const command of options.permitted) config.permission.bash[`${command} *`] = "allow"
+      config.instructions = [...(config.instructions ?? []), options.briefing]
+      for (const [name, server] of Object.entries(config.mcp ?? {}))
+        if (options.allowedMcp && !options.allowedMcp.includes(name)) server.enabled = false
+    },
+
+    event: async ({ event: { type, properties } }) => {
+      if (type === "session.created" && properties.info.parentID) subagents.add(properties.info.id)
+      if (type === "session.compacted") compacted.add(properties.sessionID)
+      if (type === "session.error") halted.add(properties.sessionID)
+      if (type === "permission.asked") await hook("PermissionRequest", properties.sessionID)
+      if (type === "session.idle") await turnEnded(properties.sessionID)
+    },
+
+    "chat.message": async ({ sessionID: id }, { parts }) => {
+      if (subagents.has(id)) return
+      halted.delete(id)
+      const answers = []
+      const source = compacted.delete(id) ? "compact" : id === options.resume ? "resume" : "startup"
+      if (source === "compact" || !started.has(id)) answers.push(await hook("SessionStart", id, { source }))
+      started.add(id)
+      const prompt = parts.find((part) => part.type === "text")
+      if (!prompt) return
+      if (!continued.has(id)) answers.push(await hook("UserPromptSubmit", id, { prompt: prompt.text }))
+      const text = answers.flatMap((answer) => answer.additionalContext ?? []).join("\n\n")
+      if (text) parts.push({ ...prompt, id: `${prompt.id}0`, text, synthetic: true })
+    },
+
+    "tool.execute.before": async ({ tool, sessionID }, { args }) => {
+      const answer = await hook("PreToolUse", sessionID, { tool_name: tool, tool_input: args })
+      if (answer.permissionDecision === "deny") throw new Error(answer.permissionDecisionReason)
+      Object.assign(args, answer.updatedInput)
+    },
+
+    "tool.execute.after": async ({ tool, sessionID, args }, result) => {
+      const fields = { tool_name: tool, tool_input: args, tool_response: result.output }
+      const answer = await hook("PostToolUse", sessionID, fields)
+      result.output = answer.updatedToolOutput ?? result.output
+      if (answer.additionalContext) result.output += `\n\n${answer.additionalContext}`
+    },
+
+    "experimental.text.complete": async ({ sessionID }, output) => {
+      if (!options.turnHooks.includes("transform_llm_output")) return
+      output.text = (await hook("ModelOutput", sessionID, { text: output.text })).text ?? output.text
+    },
+
+    dispose: async () => {
+      for (const id of started) await hook("SessionEnd", id)
+    },
+  }
+}
