@@ -12,7 +12,7 @@ RULE = r"─{8,}.*"
 PROMPT = "❯\xa0"  # dialogs and the agents view follow the arrow with an ordinary space
 DIALOG = r"(?i)\b(esc to (cancel|exit|go back|close)|enter to (confirm|select|continue))\b|^ *❯ \d+\. "
 SPINNER = r"^[·✢✳✶✻✽*] .*(…|Retrying)"
-FAILURE = r"^(∷|● API Error| +⎿)\s*(API Error|:|You.ve (hit|reached) your|.*limit reached|Credit balance|.*run /login)"
+FAILURE = r"^(∷|● (?=API)| +⎿)\s*(API Error|You.ve (hit|reached) your|Credit balance|.*run /login)"
 RETRY = "Send a message to try again"  # the placeholder after a failed turn
 
 

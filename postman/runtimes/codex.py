@@ -30,14 +30,15 @@ def read(screen: Screen) -> Reading:
     placeholder = {cell.dim for cell in screen.cells(box.start)[2:] if cell.char != " "} == {True}
     return at_composer(
         None if placeholder and len(box) == 1 and screen.cursor_x == 2 else screen.text(box, 2),
-        working=found(r"esc to interrupt|^[•◦] Working \(", _status(above)),
+        working=found(r"esc to interrupt|^[•◦] Working \(", _status(screen, box)),
         failed=_failed(above),
     )
 
 
-def _status(above: list[str]) -> list[str]:
+def _status(screen: Screen, box: range) -> list[str]:
     """The row that says whether a turn is running. Queued messages are listed under it."""
-    return [row for row in above if row[0] != " " and not re.match(QUEUED, row)][-1:]
+    near = screen.filled(max(0, box.start - 14), box.start - 1)
+    return [row for row in near if row[0] != " " and not re.match(QUEUED, row)][-1:]
 
 
 def _failed(above: list[str]) -> bool:
