@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -134,9 +135,12 @@ class Fields:
 
     def pattern(self, key: str, source: str) -> str:
         try:
-            re.compile(source)
-        except (re.error, OverflowError, RecursionError, ValueError) as fault:
-            self.fault(key, f"is not a regular expression ({one_line(str(fault))}); escape it with `\\`")
+            with warnings.catch_warnings(action="error"):  # Python only warns that it misreads [[:space:]]
+                re.compile(source)
+        except (re.error, OverflowError, RecursionError, ValueError, Warning) as fault:
+            self.fault(
+                key, f"is not a Python regular expression ({one_line(str(fault))}); escape it with `\\`"
+            )
             return ""
         return source
 

@@ -155,7 +155,7 @@ def _schedule(fields: Fields) -> str:
 
 
 def _zone(fields: Fields) -> str:
-    zone = fields.text("timezone")
+    zone = fields.text("timezone")[:100]  # zoneinfo recurses once for each `/`
     try:
         return ZoneInfo(zone).key if zone else ""
     except (KeyError, ValueError, OSError):
