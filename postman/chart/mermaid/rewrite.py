@@ -53,7 +53,7 @@ def rename_nodes(source: str, names: Mapping[str, str]) -> str:
                 # Beside a link, these letters would become a part of it.
                 if before in ("o", "x") or (before in ("-", "=") and new[0] in "ox"):
                     new = f" {new}"
-                if after in ("-", "=") and (new.strip() in ("o", "x") or new[-1] in "-."):
+                if after in ("-", "=") and new[-1] in "ox-.":
                     new = f"{new} "
                 editor.patch.replace(mention.name_start, mention.name_end, new)
     return editor.finished()

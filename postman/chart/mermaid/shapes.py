@@ -34,6 +34,8 @@ _LABELS = {
 }
 _LABELS["[/"] = _LABELS["[\\"] = re.compile(r'(?P<label>(?:"[^"]++")?+[^\[\](){}]++)(?<=[/\\])\]')
 _BRACKET = re.compile(r'"[^"\n]*+"|[\[\](){}]')
+# Mermaid reads a name in pieces, and looks for a link at the start of each.
+_LOOSE_LAST_LETTER = re.compile(r"(?:^[0-9]|[^\x00-\x7f]|:)[0-9]*+[ox]$")
 _LINK_AHEAD = re.compile(r"--|==|-\.")
 
 
@@ -80,6 +82,10 @@ def _check_spelling(scanner: Scanner, name: re.Match[str]) -> None:
         scanner.warn(
             at,
             f"Mermaid cannot draw a name that starts with `{word[0]}`; write `{shown(bare.title())}`",
+        )
+    elif _LOOSE_LAST_LETTER.search(bare) and scanner.peek(_LINK_AHEAD):
+        raise Unreadable(
+            at, f"Mermaid takes the last letter of `{shown(bare)}` for a part of the link; add a space"
         )
     elif bare in ("o", "x") and scanner.peek(_LINK_AHEAD):
         scanner.warn(at, f"Mermaid takes this `{bare}` for a part of the link; put a space after it")

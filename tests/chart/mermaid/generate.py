@@ -5,7 +5,7 @@ import random
 
 NAMES = (
     "lead coder a b c w1 w-2 gpt-5.1 code_reviewer 司令塔 レビュー Ünï ops xo repo inbox orchestrator xavier "
-    "endpoint back-end classy End default v TD 7 2nd qa:critic _tmp direction caller"
+    "endpoint back-end classy End default v João 7 2nd qa:critic _tmp direction caller"
 ).split()
 TEXTS = (
     "task",
@@ -70,7 +70,7 @@ class Author:
         if self.sometimes(0.05):
             self.ids += 1
             return f" e{self.ids}@{link} "
-        before = " " if link[0] in "ox" else self.pick(("", " ", " ", "\n  "))
+        before = " " if link[0] in "ox" or "João" in self.names else self.pick(("", " ", " ", "\n  "))
         if self.sometimes(0.2):
             return f"{before}{link}|{self.text()}|{self.pick(('', ' '))}"
         return before + link + (" " if link[-1] != ">" else self.pick(("", " ", " ", "\n  ")))

@@ -46,6 +46,7 @@ UNDRAWABLE = [
 REFUSED = [
     ("a --> b\nA --> c", 3, "names ignore letter case"),
     ("a---orchestrator", 2, "`--- orchestrator`"),
+    ("João-->b", 2, "last letter of `João`"),
     ("a --fix--x b", 2, "put a space after the text"),
     ("a -- task ==> b --> c", 2, "`a -- text --> b`"),
     ("a <-- b", 2, "sender first"),
