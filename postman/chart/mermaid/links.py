@@ -8,7 +8,7 @@ from postman.chart.mermaid.scanner import Scanner, Unreadable, shown
 # Mermaid lets a link start on the line after its node, and its far node on the line after that.
 _START = re.compile(
     r"\s*+(?:(?P<id>[^\s\"@;\[({|&]{1,128}+)@\s*+)?"
-    r"(?P<token>(?P<tail>[xo<]?)"
+    r"(?P<token>(?P<tail>(?:[xo<](?!~))?)"
     r"(?:(?P<whole>--+[-xo>]|==+[=xo>]|-?\.++-[xo>]?|~~~+)|(?P<half>--|==|-\.)))"
 )
 _SECOND_HALF = {

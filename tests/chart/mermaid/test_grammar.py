@@ -14,6 +14,7 @@ DRAWN = [
     ("a -- text\n--> b", "a>b"),
     ("A--xB", "a>b"),
     ("a o--ob", "a>b b>a"),
+    ("a --> b\nx~~~b", "a>b"),
     ("a .-> b", "a>b"),
     ("a -- text <--> b", "a>b b>a"),
     ("a\u00a0-->\u3000b", "a>b"),
