@@ -1,9 +1,54 @@
+# `make demo` and `make test` do their own set-up. Everything that they install stays in .venv/ and .cache/.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest
+INSTALL := -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# Suites that need Node, root, a server or many minutes have their own targets.
+APART := agents differential doors hosts install torture fuzz
 
-.PHONY: lint
+.PHONY: demo test lint bench tmux test-agents test-doors test-hosts test-install test-mermaid torture fuzz
+
+demo: .venv/ready tmux
+	@$(BIN)/postman demo
+
+test: .venv/dev tmux
+	$(PYTEST) -q -n auto --dist worksteal $(APART:%=--ignore=tests/%)
+
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-agents test-doors test-hosts test-install: test-%: .venv/dev tmux
+	sh tests/$*/setup.sh
+	$(PYTEST) -q tests/$*
+
+test-mermaid: .venv/dev
+	sh tests/differential/setup.sh
+	$(PYTEST) -q tests/differential
+
+torture: .venv/dev tmux
+	$(PYTEST) -q tests/torture
+
+# A clean environment, with postman installed as a user has it.
+bench: tmux
+	$(PYTHON) -m venv --clear .cache/bench
+	.cache/bench/bin/python $(INSTALL) --upgrade pip
+	.cache/bench/bin/python $(INSTALL) '.[all]' hcom
+	sh tests/hosts/setup.sh
+	.cache/bench/bin/python -m benchmarks $(BENCH)
+
+tmux:
+	@sh .ci/need tmux
+
+.venv/ready: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "postman needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh .ci/need ensurepip python3-venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(INSTALL) -e .
+	@touch $@
+
+.venv/dev: .venv/ready
+	$(BIN)/python $(INSTALL) -e '.[all,dev]'
+	@touch $@

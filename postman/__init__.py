@@ -1,3 +1,40 @@
-"""A mailbox and organisation chart for AI coding agents in tmux panes."""
+"""A mailbox and organisation chart for AI coding agents in tmux panes.
+
+The names below are the public Python API; docs/python.md describes them. They load on first use, because
+every command imports this file.
+"""
 
 __version__ = "0.1.0"
+__all__ = [
+    "BadInput",
+    "Letter",
+    "MachineFault",
+    "Office",
+    "Outcome",
+    "PostmanError",
+    "Receipt",
+    "Refused",
+    "Status",
+]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from postman.errors import BadInput, MachineFault, PostmanError, Refused
+    from postman.mail.answers import Outcome
+    from postman.mail.draft import Receipt
+    from postman.mail.letter import Letter
+    from postman.office.office import Office
+    from postman.office.status import Status
+else:
+    _HOMES = {
+        "Letter": "mail.letter",
+        "Office": "office.office",
+        "Outcome": "mail.answers",
+        "Receipt": "mail.draft",
+        "Status": "office.status",
+    }
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'postman' has no attribute {name!r}")
+        return getattr(__import__(f"postman.{_HOMES.get(name, 'errors')}", fromlist=[name]), name)

@@ -1,7 +1,20 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
+from unittest import mock
+
+INHERITED = ("TMUX", "POSTMAN_", "XDG_", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "GIT_")
+
+
+def isolated(home):
+    """A context in which this process and its children have a scratch home, and are in no pane or agent."""
+    home.mkdir()
+    env = {name: value for name, value in os.environ.items() if not name.startswith(INHERITED)}
+    env |= {"HOME": str(home), "SHELL": "/bin/sh", "LANG": "C.UTF-8"}
+    env["PATH"] = os.path.dirname(sys.executable) + os.pathsep + env["PATH"]
+    return mock.patch.dict(os.environ, env, clear=True)
 
 
 class Tmux:

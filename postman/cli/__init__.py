@@ -1,1 +1,27 @@
-"""The command line."""
+"""The command line. Well-formed calls take the quick path; help, mistakes and completion go to Typer."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from postman.cli import quick
+from postman.cli.call import perform
+
+
+def main() -> None:
+    code = run(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except (OSError, ValueError, AttributeError):
+            pass
+    os._exit(code)  # everything is closed and flushed; tearing the interpreter down only costs time
+
+
+def run(argv: list[str]) -> int:
+    if parsed := quick.parse(argv):
+        return perform(*parsed)
+    from postman.cli import full
+
+    return full.run(argv)

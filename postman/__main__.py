@@ -1,0 +1,3 @@
+from postman.cli import main
+
+main()

@@ -1,0 +1,51 @@
+"""What `ask` and `wait` share: block, print the answers, and say how it ended."""
+
+from postman.cli.call import Call, note, on_terminal, write_json
+from postman.cli.letters import print_letters
+from postman.cli.verb import Flag
+from postman.clock import seconds
+from postman.mail.answers import Outcome, Wait
+from postman.mail.inbox import Claim
+from postman.office.reading import until
+
+WITHOUT_TERMINAL = 90.0  # agents' shell tools cut a command off at about two minutes
+WAITING = (
+    Flag("--any", "Stop at the first answer.", to="any_one"),
+    Flag("--timeout", "Stop waiting after this long; 90s without a terminal.", "DURATION", read=seconds),
+    Flag("--full", "Cut nothing, however long."),
+)
+EXIT_CODES = {"answered": 0, "timeout": 4}
+NEEDS_ATTENTION = 5
+
+
+def wait_and_print(call: Call, wait: Wait, timeout: float | None, full: bool) -> int:
+    office = call.office
+    person = on_terminal() and wait.asker.node == "human"
+    try:
+        until(office, wait.status, timeout if timeout is not None or person else WITHOUT_TERMINAL)
+    except KeyboardInterrupt:
+        note(f"\nthe request stands; resume with `{_resume(call, wait, wait.ids)}`")
+        raise
+    with Claim(office.store, office.actor) as claim:
+        outcome = wait.finish(claim)
+        if call.json:
+            write_json(outcome.to_json())
+        elif outcome.messages:
+            print_letters(call, outcome.messages, full)
+    if outcome.status != "answered":
+        note(_ending(call, wait, outcome))
+    return EXIT_CODES.get(outcome.status, NEEDS_ATTENTION)
+
+
+def _ending(call: Call, wait: Wait, outcome: Outcome) -> str:
+    why = {
+        "timeout": "no answer yet, and the request stands",
+        "blocked": "the other side is blocked",
+        "question": "the other side asks back, so answer that first",
+        "cancelled": "the request was cancelled",
+    }[outcome.status]
+    return f"{why}; resume with `{_resume(call, wait, list(outcome.pending))}`" if outcome.pending else why
+
+
+def _resume(call: Call, wait: Wait, ids: list[str]) -> str:
+    return call.command(" ".join(["wait", *ids, *(["--any"] if wait.any_one else [])]))

@@ -1,0 +1,79 @@
+"""Starting and stopping the daemon from another process."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+
+from postman.errors import MachineFault
+from postman.office.office import Office
+from postman.store import locks
+from postman.store.folder import StateFolder
+from postman.text import one_line
+
+# A file, not a signal: the pid on record is in a folder that agents can write.
+STOP = "locks/stop"
+LOG = "daemon.log"
+LOG_LIMIT = 1024 * 1024
+PATIENCE = 60.0
+
+
+def running(folder: StateFolder) -> bool:
+    return locks.held(folder, locks.DAEMON)
+
+
+def start(office: Office) -> bool:
+    """Returns once the daemon is ready; False if it was running already."""
+    place, folder = office.place, office.store.folder
+    if running(folder):
+        _wait_for(lambda: locks.daemon_pid(folder) or not running(folder))
+        if running(folder):
+            return False
+    command = [sys.executable, "-P", "-m", "postman.daemon", place.chart, place.home]
+    with open(folder.open(LOG, os.O_RDWR | os.O_CREAT | os.O_APPEND), "r+b", buffering=0) as log:
+        if log.seek(0, os.SEEK_END) > LOG_LIMIT:
+            log.truncate(0)
+        start_of_run = log.seek(0, os.SEEK_END)
+        daemon = subprocess.Popen(
+            command, cwd="/", stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+        )
+        _wait_for(lambda: locks.daemon_pid(folder) == daemon.pid or daemon.poll() is not None)
+        if running(folder) and locks.daemon_pid(folder):  # ours, or that of a `start` that was quicker
+            return daemon.poll() is None
+        log.seek(start_of_run)
+        last_words = ["it said nothing", *log.read().decode(errors="replace").splitlines()][-1]
+    raise MachineFault(
+        "daemon_failed", f"the daemon did not start: {one_line(last_words)}\nIts log is {folder.join(LOG)}"
+    )
+
+
+def stop(folder: StateFolder) -> bool:
+    """Returns once it has ended; False if it was not running."""
+    if not running(folder):
+        if locks.daemon_pid(folder):  # it died, and status need no longer say so
+            os.close(folder.open(f"locks/{locks.DAEMON}", os.O_WRONLY | os.O_TRUNC))
+        return False
+
+    def asked_and_gone() -> bool:
+        os.close(
+            folder.open(STOP, os.O_WRONLY | os.O_CREAT)
+        )  # again each time: one that is starting clears it
+        folder.ring()
+        return not running(folder)
+
+    if not _wait_for(asked_and_gone):
+        raise MachineFault(
+            "daemon_stuck", f"the daemon does not stop; end it with `kill -9 {locks.daemon_pid(folder)}`"
+        )
+    folder.remove(STOP)
+    return True
+
+
+def _wait_for(condition: Callable[[], object]) -> bool:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True

@@ -1,0 +1,136 @@
+"""The drop folder: a Markdown file in `post/` is mail, and goes through the same check as any other."""
+
+import fcntl
+import os
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from postman.daemon.duties import Duty
+from postman.errors import BadInput, Refused
+from postman.mail import dead
+from postman.mail.draft import BODY_LIMIT, Draft
+from postman.office import drop_file
+from postman.office.office import Office
+from postman.store import problems
+from postman.store.address import Actor, Address
+from postman.store.bell import Bell
+from postman.store.problems import Trouble
+from postman.text import one_line
+
+SETTLE = 1.0  # how long a file must stay unchanged
+SETTLE_UNFINISHED = 10.0  # and one that looks cut short
+RESCAN = 5.0
+MOST_AT_ONCE = 100
+FILE_LIMIT = BODY_LIMIT + 64 * 1024
+Signature = tuple[int, int, int]
+
+
+class Drop(Duty):
+    on_bell = False
+
+    def __init__(self, office: Office, stir: Callable[[], None]) -> None:
+        super().__init__(office, stir)
+        self._seen: dict[str, tuple[Signature, float]] = {}
+        self._watch = Bell(self.store.folder, stir, "post")
+
+    def tick(self, now: float) -> float:
+        folder = self.store.folder.directory("post", create=True)
+        try:
+            files = _listing(folder)
+        finally:
+            os.close(folder)
+        self._seen = {name: self._sighting(name, found, now) for name, found in files.items()}
+        settled = [name for name, (_, since) in self._seen.items() if not 0 <= now - since < SETTLE]
+        stuck, taken = [], 0
+        for name in settled:
+            if fault := _unusable(name, files[name]):
+                stuck.append(
+                    Trouble("drop_file", f"{self.store.folder.join('post')}/{one_line(name)} {fault}")
+                )
+            elif taken < MOST_AT_ONCE:
+                taken += self._take(name, abs(now - self._seen[name][1]))
+        problems.report(self.store, "drop", stuck[:10])
+        return 0 if taken == MOST_AT_ONCE else SETTLE / 4 if len(self._seen) > len(stuck) + taken else RESCAN
+
+    def close(self) -> None:
+        self._watch.close()
+
+    def _sighting(self, name: str, found: os.stat_result, now: float) -> tuple[Signature, float]:
+        known = self._seen.get(name)
+        return known if known and known[0] == _signature(found) else (_signature(found), now)
+
+    def _take(self, name: str, age: float) -> bool:
+        signature = self._seen[name][0]
+        try:
+            with open(self.store.folder.open(f"post/{name}"), "rb") as file:
+                if _being_written(file.fileno(), self.store.folder.join(f"post/{name}")):
+                    return False
+                data = file.read(FILE_LIMIT)
+                if _signature(os.fstat(file.fileno())) != signature:
+                    return False
+        except FileNotFoundError:
+            return False
+        if drop_file.looks_unfinished(data) and age < SETTLE_UNFINISHED:
+            return False
+        self._deliver(name, data, key=f"drop:{signature}")  # with the key, a crash here delivers it once
+        self.store.folder.remove(f"post/{name}")
+        return True
+
+    def _deliver(self, name: str, data: bytes, key: str) -> None:
+        try:
+            draft = drop_file.read(data)
+            with suppress(Refused):  # it is a dead letter already
+                self.office.deliver(draft._replace(key=draft.key or key))
+        except (BadInput, Refused) as fault:
+            whole = Draft(Actor(Address(self.office.team, "unknown"), "drop"), drop_file.text_of(data))
+            dead.keep(self.store, whole, f"post/{one_line(name)}: {fault.message}")
+
+
+def _listing(folder: int) -> dict[str, os.stat_result]:
+    """Oldest first. Hidden files and those with a writer's temporary ending are not mail yet."""
+    files = {}
+    for name in os.listdir(folder):
+        if not name.startswith((".", "#")) and not name.endswith((".tmp", ".part", ".swp", "~")):
+            with suppress(FileNotFoundError):
+                files[name] = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    return dict(sorted(files.items(), key=lambda item: (item[1].st_mtime_ns, item[0])))
+
+
+def _signature(found: os.stat_result) -> Signature:
+    return found.st_ino, found.st_size, found.st_ctime_ns
+
+
+def _unusable(name: str, found: os.stat_result) -> str:
+    if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
+        return "is a link or a folder, so it is not read; drop a plain file"
+    if not name.lower().endswith((".md", ".markdown")):
+        return "is not taken, because its name does not end in .md"
+    if not found.st_mode & (stat.S_IRUSR if found.st_uid == os.getuid() else stat.S_IROTH) and os.getuid():
+        return "is not readable; chmod it"
+    return "is over the limit of 8 MiB for a body" if found.st_size > FILE_LIMIT else ""
+
+
+def _being_written(descriptor: int, path: str) -> bool:
+    """Does any process have it open for writing? Linux refuses a read lease on such a file."""
+    if sys.platform == "linux":
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # the usual SIGIO would end the daemon
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            return False
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass  # another user's file, or a file system without leases
+    if not shutil.which("lsof"):
+        return False
+    modes = subprocess.run(["lsof", "-Fa", "--", path], capture_output=True, timeout=10).stdout.split()
+    return b"aw" in modes or b"au" in modes
+
+
+DUTY = Drop

@@ -1,0 +1,69 @@
+"""What the daemon hands to a door.
+
+A door is the module `postman.doors.NAME`. Importing it needs no extra, and it has two functions:
+
+    problems(chart) -> list[Problem]   faults in its settings, for `check`
+    serve(gate) -> None                runs in a thread of its own until `gate.stopping` is set
+
+If `serve` raises, status shows why and the daemon starts it again after a while.
+"""
+
+import importlib
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from postman.chart.model import Chart, Problem
+from postman.errors import BadInput, MachineFault
+from postman.office.office import Office
+from postman.office.place import Place
+from postman.store.address import MAIN
+
+
+@dataclass(frozen=True)
+class Gate:
+    name: str
+    place: Place
+    settings: Mapping[str, Any]  # this door's part of the front matter, as a person approved it
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+    def open_office(self) -> Office:
+        """A connection of its own, for one thread."""
+        return Office(self.place, MAIN, door=self.name)
+
+
+def configured(chart: Chart) -> dict[str, Mapping[str, Any]]:
+    """The doors that this chart needs, each with its settings."""
+    doors = {name: settings or {} for name, settings in chart.settings.doors.items()}
+    if any(node.profile.a2a_url for node in chart.nodes.values()):
+        doors.setdefault("a2a", {})  # nothing listens, but mail goes out
+    return doors | ({"relay": chart.settings.relay} if chart.settings.relay else {})
+
+
+def door(name: str) -> ModuleType:
+    return importlib.import_module(f"postman.doors.{name}")
+
+
+def problems(chart: Chart) -> list[Problem]:
+    return [problem for name in configured(chart) for problem in door(name).problems(chart)]
+
+
+def require(extra: str, *modules: str) -> None:
+    if not all(find_spec(module) for module in modules):
+        install = f"pip install '.[{extra}]'"
+        raise MachineFault(
+            "missing_extra", f"this needs tmux-postman[{extra}]: run `{install}` in postman's checkout"
+        )
+
+
+def secret(variable: str) -> str:
+    """The value behind a key that ends in `_env`."""
+    if not (value := os.environ.get(variable, "").strip()):
+        raise BadInput(
+            "missing_secret", f"{variable} is not set; export it, then run `postman stop` and `postman start`"
+        )
+    return value

@@ -1,0 +1,112 @@
+"""Waiting for the answers to requests. A wait that is killed loses nothing: its lock simply ends."""
+
+from __future__ import annotations
+
+from postman.errors import BadInput, MachineFault, Refused
+from postman.lean import NamedTuple
+from postman.mail import message as messages
+from postman.mail import slots
+from postman.store import locks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from postman.mail.inbox import Claim
+    from postman.mail.letter import Letter
+    from postman.mail.message import Message
+    from postman.mail.slots import Slot
+    from postman.store.address import Address
+    from postman.store.database import Store
+
+
+class Outcome(NamedTuple):
+    """How a wait ended."""
+
+    status: str  # answered, timeout, blocked, question or cancelled
+    messages: Sequence[Letter]
+    pending: Sequence[str]  # the requests that are still open
+
+    def to_json(self) -> dict[str, Any]:
+        letters = [letter.to_json() for letter in self.messages]
+        return {"status": self.status, "messages": letters, "pending": list(self.pending)}
+
+
+class Wait:
+    """While it is open, the answers to these requests are kept from `pop` and from nudges."""
+
+    def __init__(self, store: Store, asker: Address, any_one: bool = False) -> None:
+        self.store = store
+        self.asker = asker
+        self.any_one = any_one
+        self.ids: list[str] = []
+        self._presence = locks.Presence(store.folder)
+
+    def add(self, ids: Sequence[str]) -> None:
+        with self.store.transaction():
+            for id in dict.fromkeys(ids):
+                slot = slots.find(self.store, messages.get(self.store, id).id)
+                if not slot:
+                    raise BadInput(
+                        "not_a_request", f"{id} asks for no answer, so there is nothing to wait for"
+                    )
+                if slot.asker[:2] != self.asker[:2]:
+                    raise Refused("not_your_slot", f"{id} is {slot.asker.label(self.asker.team)}'s request")
+                self.store.run("UPDATE slots SET waiter = ? WHERE seq = ?", self._presence.name, slot.seq)
+                self.ids.append(slot.id)
+
+    def status(self) -> str:
+        """Why the wait is over, or nothing while it is not."""
+        found = [self._news(slot)[0] for slot in self._slots()]
+        if found.count("answered") >= (1 if self.any_one else len(found)):
+            return "answered"
+        stuck = [reason for reason in ("question", "blocked", "cancelled") if reason in found]
+        if self.any_one and "question" not in found and "" in found:  # another may still answer
+            return ""
+        return stuck[0] if stuck else ""
+
+    def finish(self, claim: Claim) -> Outcome:
+        """Claim what has come so far."""
+        from postman.mail.letter import letter
+
+        with self.store.transaction():
+            status, current = self.status() or "timeout", self._slots()
+            news = {message.id: message for slot in current if (message := self._news(slot)[1])}
+            found = [
+                claim.take(each) if each.state in ("unread", "claimed") and not self._claimed(each) else each
+                for each in news.values()
+            ]
+        return Outcome(
+            status, [letter(self.store, each) for each in found], [slot.id for slot in current if slot.open]
+        )
+
+    def __enter__(self) -> Wait:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._presence.release()
+        try:
+            self.store.folder.ring()  # what it left behind can now be announced
+        except (OSError, MachineFault):
+            pass
+
+    def _claimed(self, message: Message) -> bool:
+        return locks.held(self.store.folder, message.claim)
+
+    def _slots(self) -> list[Slot]:
+        return [slot for id in self.ids if (slot := slots.find(self.store, id))]
+
+    def _news(self, slot: Slot) -> tuple[str, Message | None]:
+        latest = messages.find(self.store, slot.latest) if slot.latest else None
+        if not slot.open:
+            return slot.state, latest if slot.state == "answered" else None
+        if latest and slot.stage == "blocked" and latest.state != "read":  # once seen, it is waited out
+            return "blocked", latest
+        asked_back = slots.select(
+            self.store,
+            "state = 'open' AND holder_team = ? AND holder_node = ? AND seq > ? AND ? IN (0, holder_member)"
+            " AND asker_team = ? AND asker_node = ? ORDER BY seq LIMIT 1",
+            *(*slot.asker[:2], slot.seq, slot.asker.member, *slot.holder[:2]),
+        )
+        return ("question", messages.get(self.store, asked_back[0].id)) if asked_back else ("", None)

@@ -1,0 +1,85 @@
+"""Dead letters: bodies that could not be delivered, kept with the reason."""
+
+from __future__ import annotations
+
+from postman.clock import stamp
+from postman.errors import BadInput, Refused
+from postman.lean import NamedTuple, dumps, loads
+from postman.mail.draft import Draft, storable
+from postman.store import journal
+from postman.store.address import Actor, Address, new_id
+from postman.text import one_line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from postman.store.database import Store
+
+
+class DeadLetter(NamedTuple):
+    id: str
+    at: float
+    reason: str
+    draft: Draft
+
+    def to_json(self) -> dict[str, Any]:
+        sender = self.draft.by.address
+        return {
+            "id": self.id,
+            "from": sender.label(sender.team),
+            "to": ",".join(self.draft.to),
+            "reason": self.reason,
+            "body": self.draft.body,
+            "team": sender.team,
+            "in_reply_to": self.draft.reply_to or None,
+            "at": stamp(self.at),
+        }
+
+
+def keep(store: Store, draft: Draft, reason: str) -> str:
+    id = new_id("d")
+    options = {key: value for key, value in draft._asdict().items() if key not in ("by", "body", "to")}
+    options |= {"details": dict(draft.details), "door": draft.by.door}
+    with store.transaction():
+        store.run(
+            "INSERT INTO dead_letters VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(id, store.now(), *draft.by.address),
+            *map(storable, (",".join(draft.to), reason, dumps(options), draft.body)),
+        )
+        journal.record(store, draft.by, "refused", id, reason=storable(reason))
+    return id
+
+
+def keep_refused(store: Store, draft: Draft, refusal: Refused) -> Refused:
+    """Keep the body, and return the refusal with a line that says where."""
+    id = draft.dead_letter or keep(store, draft, refusal.message)
+    if draft.dead_letter:
+        store.run("UPDATE dead_letters SET reason = ? WHERE id = ?", storable(refusal.message), id)
+    return Refused(
+        refusal.code, f"{refusal.message}\nThe text is kept as dead letter {id}: `postman dead list`"
+    )
+
+
+def select(store: Store, where: str = "1 ORDER BY seq", *values: object) -> list[DeadLetter]:
+    letters = []
+    for _, id, at, *sender, to, reason, text, body in store.rows(
+        f"SELECT * FROM dead_letters WHERE {where}", *values
+    ):
+        options = loads(text)
+        by = Actor(Address(*sender), options.pop("door"))
+        letters.append(DeadLetter(id, at, reason, Draft(by, body, to.split(",") if to else (), **options)))
+    return letters
+
+
+def get(store: Store, id: str) -> DeadLetter:
+    for letter in select(store, "id = ?", id):
+        return letter
+    raise BadInput("unknown_id", f"no dead letter has the id {one_line(id, 80)}; see `postman dead list`")
+
+
+def drop(store: Store, by: Actor, id: str, event: str = "dropped") -> None:
+    with store.transaction():
+        get(store, id)
+        store.run("DELETE FROM dead_letters WHERE id = ?", id)
+        journal.record(store, by, event, id)

@@ -1,0 +1,134 @@
+"""Where a draft goes, what kind of message it is, and which slot it concerns."""
+
+from __future__ import annotations
+
+from postman.errors import BadInput, Refused
+from postman.lean import NamedTuple
+from postman.mail import message as messages
+from postman.mail import routes, slots
+from postman.store import members
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from postman.chart.model import Chart
+    from postman.mail.draft import Draft
+    from postman.mail.message import Message
+    from postman.mail.slots import Slot
+    from postman.store.address import Address
+    from postman.store.database import Store
+
+
+class Envelope(NamedTuple):
+    recipient: Address
+    kind: str
+    parent: Message | None = None  # the message whose thread it joins
+    in_reply_to: str | None = None
+    slot: Slot | None = None  # the slot that it changes
+    warning: str = ""
+
+
+def address(store: Store, chart: Chart, draft: Draft) -> list[Envelope]:
+    routes.check_sender(chart, draft.by.address)
+    if not draft.reply_to:
+        return _fresh(store, chart, draft)
+    original = messages.get(store, draft.reply_to)
+    return [_rejection(store, draft, original) if draft.reject else _reply(store, chart, draft, original)]
+
+
+def says_blocked(body: str) -> bool:
+    start = body[:200].lstrip(" \t\r\n#*")
+    return start.startswith("BLOCKED") and not (start[7:8].isascii() and start[7:8].isalnum())
+
+
+def _fresh(store: Store, chart: Chart, draft: Draft) -> list[Envelope]:
+    sender = draft.by.address
+    parent = messages.get(store, draft.about or draft.thread) if draft.about or draft.thread else None
+    kind = "request" if draft.reply_required else "notice" if sender.node == "postman" else "mail"
+    teams = members.teams(store) if any(":" in name for name in draft.to) else ()
+    envelopes = []
+    for recipient in routes.resolve(chart, sender, draft.to, teams):
+        if parent and not recipient.member and routes.pool_size(chart, recipient) > 1:
+            recipient = _member_in_thread(store, recipient, parent.thread)
+        envelope = Envelope(recipient, kind, parent, parent.id if parent and draft.about else None)
+        envelopes.append(_plain(store, sender, envelope) if kind == "mail" else envelope)
+    return envelopes
+
+
+def _reply(store: Store, chart: Chart, draft: Draft, original: Message) -> Envelope:
+    sender = draft.by.address
+    slot = slots.find(store, original.id)
+    concerned = slots.find(store, original.in_reply_to)
+    if original.kind in ("reject", "notice") and concerned and concerned.holder.includes(sender):
+        slot, original = concerned, messages.get(store, concerned.id)  # the id of a reminder will do
+    addressee = slot.holder if slot else original.recipient
+    if not addressee.includes(sender) and not _stands_in(chart, sender, addressee):
+        raise Refused(
+            "not_your_slot",
+            f"{original.id} is {addressee.label(sender.team)}'s to answer, not {sender.label(sender.team)}; "
+            f"to add to its thread use `postman send` with --thread {original.id}",
+        )
+    if not slot:
+        if not routes.is_trigger(original.sender) and not (concerned and concerned.open):
+            routes.resolve(chart, sender, [original.sender.label(sender.team)], [original.sender.team])
+        if draft.reply_required:
+            return Envelope(original.sender, "request", original, original.id)
+        return _plain(store, sender, Envelope(original.sender, "mail", original, original.id))
+    if not slot.open:
+        warning = f"{slot.id} was already {slot.state}, so this went as plain mail"
+        return Envelope(
+            slot.asker, "request" if draft.reply_required else "mail", original, slot.id, None, warning
+        )
+    return Envelope(slot.asker, _reply_kind(draft, slot), original, slot.id, slot)
+
+
+def _reply_kind(draft: Draft, slot: Slot) -> str:
+    if draft.reply_required and routes.is_trigger(slot.asker):
+        raise Refused(
+            "no_route", f"{slot.asker.node} cannot answer a question; begin your reply with BLOCKED"
+        )
+    if draft.reply_required:
+        return "question"
+    return "blocked" if says_blocked(draft.body) else "progress" if draft.progress else "answer"
+
+
+def _stands_in(chart: Chart, sender: Address, addressee: Address) -> bool:
+    """After a pool has shrunk, any member may answer for one that is gone."""
+    return sender[:2] == addressee[:2] and addressee.member > routes.pool_size(chart, addressee)
+
+
+def _rejection(store: Store, draft: Draft, original: Message) -> Envelope:
+    """`reject` takes the request's id or the answer's."""
+    sender = draft.by.address
+    slot = slots.find(store, original.id) or slots.find(store, original.in_reply_to)
+    if not slot:
+        raise BadInput("not_a_request", f"{original.id} is neither a request nor an answer to one")
+    if not slot.asker.includes(sender):
+        raise Refused(
+            "not_your_slot", f"only {slot.asker.label(sender.team)}, who asked, may reject {slot.id}"
+        )
+    if slot.state != "answered":
+        raise Refused("not_answered", f"{slot.id} is {slot.state}, so there is no answer to reject")
+    return Envelope(slot.holder, "reject", messages.get(store, slot.id), slot.id, slot)
+
+
+def _plain(store: Store, sender: Address, envelope: Envelope) -> Envelope:
+    """Plain mail closes nothing, but it may unblock its recipient, or be an answer sent the wrong way."""
+    recipient, parent = envelope.recipient, envelope.parent
+    for slot in slots.owed(store, recipient) if parent else ():
+        blocked_on_sender = slot.stage == "blocked" and slot.asker.includes(sender)
+        if blocked_on_sender and parent and messages.get(store, slot.id).thread == parent.thread:
+            return envelope._replace(slot=slot)
+    for slot in slots.owed(store, sender):
+        if slot.asker.includes(recipient):
+            owed = f"you still owe {recipient.label(sender.team)} an answer, and this did not give it"
+            return envelope._replace(warning=f'{owed}: `postman reply {slot.id} -m "your answer"`')
+    return envelope
+
+
+def _member_in_thread(store: Store, pool: Address, thread: str) -> Address:
+    for message in reversed(messages.thread(store, thread)):
+        reader: Address = message.recipient._replace(member=message.reader)
+        for member in (message.sender, reader):
+            if member.member and pool.includes(member):
+                return member
+    return pool

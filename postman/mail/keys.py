@@ -1,0 +1,48 @@
+"""`--key`: a retry adds nothing and gets the first result."""
+
+from __future__ import annotations
+
+from postman.errors import BadInput
+from postman.lean import dumps, loads
+from postman.mail.draft import Receipt, Sent
+from postman.text import one_line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from postman.mail.draft import Draft
+    from postman.store.database import Store
+
+_WHERE = "WHERE team = ? AND sender = ? AND key = ?"
+
+
+def digest(draft: Draft) -> str:
+    from hashlib import sha256
+
+    names = sorted(name.strip().lower() for item in draft.to for name in item.split(","))
+    files = [path.rpartition("attachments/")[2] for path in draft.details.get("attachments", ())]
+    content = [draft.body, draft.subject, names, draft.reply_required, draft.reply_to, draft.progress, files]
+    return sha256(dumps(content).encode(errors="replace")).hexdigest()
+
+
+def earlier(store: Store, draft: Draft) -> Receipt | None:
+    row = store.row(f"SELECT digest, receipt FROM keys {_WHERE}", *draft.by.address[:2], draft.key)
+    if row and row[0] != digest(draft):
+        raise BadInput(
+            "key_reused", f"the key {one_line(draft.key, 80)} was used for other content; take a new one"
+        )
+    return Receipt([Sent(*sent) for sent in loads(row[1])]) if row else None
+
+
+def keep(store: Store, draft: Draft, receipt: Receipt) -> None:
+    values = (*draft.by.address[:2], draft.key, digest(draft), dumps(receipt.sent))
+    store.run("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", *values)
+
+
+def forget(store: Store, draft: Draft) -> None:
+    store.run(f"DELETE FROM keys {_WHERE}", *draft.by.address[:2], draft.key)
+
+
+def ids(store: Store, draft: Draft) -> list[str]:
+    """What the draft's key was used for, whatever the content."""
+    receipt = store.value(f"SELECT receipt FROM keys {_WHERE}", *draft.by.address[:2], draft.key)
+    return [id for id, _ in loads(receipt or "[]")]

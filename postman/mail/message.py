@@ -1,0 +1,94 @@
+"""A stored message, without its body."""
+
+from __future__ import annotations
+
+from postman.errors import BadInput
+from postman.lean import NamedTuple, dumps, loads
+from postman.store.address import Address
+from postman.text import one_line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from postman.store.database import Store
+
+WAITING = "state IN ('unread', 'claimed')"
+
+
+class Message(NamedTuple):
+    seq: int
+    id: str
+    kind: str  # mail, request, answer, progress, blocked, question, reject or notice
+    thread: str
+    in_reply_to: str | None
+    sender: Address
+    recipient: Address
+    subject: str
+    sent_at: float
+    urgent: bool
+    quiet: bool
+    door: str
+    host: str
+    details: dict[str, Any]
+    state: str
+    claim: str | None = None
+    redelivered: bool = False
+    announced_at: float | None = None
+    read_at: float | None = None
+    reader: int = 0
+
+    @property
+    def reply_required(self) -> bool:
+        return self.kind in ("request", "question")
+
+    @property
+    def labels(self) -> tuple[str, str]:
+        """`from` and `to`. They name their teams only when those differ."""
+        return self.sender.label(self.recipient.team), self.recipient.label(self.sender.team)
+
+
+def select(store: Store, where: str, *values: object) -> list[Message]:
+    return [_message(row) for row in store.rows(f"SELECT * FROM messages WHERE {where}", *values)]
+
+
+def _message(row: tuple[Any, ...]) -> Message:
+    fields = (*row[:5], Address(*row[5:8]), Address(*row[8:11]), *row[11:17], loads(row[17]), *row[18:])
+    return Message._make(fields)
+
+
+def find(store: Store, id: str) -> Message | None:
+    return next(iter(select(store, "id = ?", id)), None)
+
+
+def get(store: Store, id: str) -> Message:
+    if message := find(store, id.strip()):
+        return message
+    raise BadInput(
+        "unknown_id", f"no message has the id {one_line(id, 80)}; see `postman inbox` or `postman status`"
+    )
+
+
+def thread(store: Store, id: str) -> list[Message]:
+    """Oldest first."""
+    return select(store, "id = ? AND thread = id", id) + select(
+        store, "thread = ? AND thread != id ORDER BY seq", id
+    )
+
+
+def body(store: Store, message: Message) -> str:
+    return str(store.value("SELECT body FROM bodies WHERE seq = ?", message.seq))
+
+
+def insert(store: Store, message: Message, text: str) -> Message:
+    values = (
+        *message[1:5],
+        *message.sender,
+        *message.recipient,
+        *message[7:13],
+        dumps(message.details),
+        *message[14:],
+    )
+    seq = store.insert(f"INSERT INTO messages VALUES (NULL{', ?' * len(values)})", *values)
+    store.run("INSERT INTO bodies VALUES (?, ?)", seq, text)
+    return message._replace(seq=seq)

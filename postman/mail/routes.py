@@ -1,0 +1,173 @@
+"""Who may write to whom. These are pure functions of the chart."""
+
+from __future__ import annotations
+
+from postman.chart.model import OUTSIDE
+from postman.errors import BadInput, Refused
+from postman.store.address import MAIN, Address, fold, parse
+from postman.text import nearest, one_line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from postman.chart.model import Chart
+
+# They may write to any node, and nobody reads what is written to them.
+TRIGGERS = ("cron", "inject", "postman")
+
+
+def is_trigger(address: Address) -> bool:
+    return address.node == "postman" or address.door in TRIGGERS
+
+
+def is_agent(address: Address) -> bool:
+    return not (address.door or address.node in (*OUTSIDE, "postman"))
+
+
+def pool_size(chart: Chart, address: Address) -> int:
+    node = chart.node(address.team, address.node)
+    return node.profile.size if node else 1
+
+
+def contacts(chart: Chart, sender: Address) -> list[Address]:
+    """Everyone that the sender has a route to, archived nodes aside."""
+    team, name = sender.team, sender.door or sender.node
+    agents = [] if is_agent(sender) else chart.agents(team)
+    drawn = chart.node(team, name)
+    if is_trigger(sender) or (name == "human" and not drawn):
+        names = [node.name for node in agents]
+    elif name in OUTSIDE and not drawn:
+        names = [node.name for node in agents if node.entry]
+    else:
+        names = [*chart.routes.get(name, ()), *chart.routes.get(f"{team}:{name}", ())]
+        if drawn and drawn.entry and not chart.node(team, "human"):
+            names.append("human")
+    found = dict.fromkeys(parse(name, team) for name in names)
+    return [address for address in found if not _archived(chart, address)]
+
+
+def allowed(chart: Chart, sender: Address, recipient: Address) -> bool:
+    if sender.node == "postman" or is_trigger(sender):
+        return sender.node == "postman" or recipient.team == sender.team
+    source, target = sender.door or sender.node, recipient.door or recipient.node
+    if sender.team != recipient.team:  # at least one end of the drawn edge must name its team
+        own = chart.routes.get(f"{sender.team}:{source}", ())
+        return target in own or f"{recipient.team}:{target}" in [*own, *chart.routes.get(source, ())]
+    if target in OUTSIDE and not chart.node(recipient.team, target):
+        node = chart.node(sender.team, source)
+        return bool(node and node.entry)
+    return target in chart.routes.get(source, ()) or Address(sender.team, target) in contacts(chart, sender)
+
+
+def resolve(chart: Chart, sender: Address, to: Sequence[str], teams: Sequence[str] = ()) -> list[Address]:
+    """The recipients that `to` names, all of them allowed, or a refusal that says what would work."""
+    names = [name.strip() for item in to for name in item.split(",") if name.strip()]
+    found: list[Address] = []
+    for name in names or [_entry_for(chart, sender)]:
+        found += _group(chart, sender, fold(name[1:])) if name[0] == "@" else [parse(name, sender.team)]
+    for recipient in found:
+        if sender.node != "postman":  # a notice must reach an asker that is no longer drawn
+            _check_recipient(chart, sender, recipient, teams)
+    return list(dict.fromkeys(found))
+
+
+def check_sender(chart: Chart, sender: Address) -> None:
+    if is_agent(sender):
+        _check_exists(
+            chart, sender, f"the nodes are {_listed([node.name for node in chart.agents(sender.team)])}"
+        )
+
+
+def path(chart: Chart, sender: Address, recipient: Address) -> list[Address]:
+    """The shortest chain of allowed sends between them, both ends included; empty if there is none."""
+    start, goal = sender._replace(member=0), recipient._replace(member=0)
+    chains = {start: [start]}
+    queue = [start]
+    for here in queue:
+        for contact in contacts(chart, here):
+            if contact == goal:
+                return [*chains[here], goal]
+            if contact not in chains and is_agent(contact):
+                chains[contact] = [*chains[here], contact]
+                queue.append(contact)
+    return []
+
+
+def _entry_for(chart: Chart, sender: Address) -> str:
+    reachable = contacts(chart, sender)
+    entries = [name for name in chart.entries if parse(name, sender.team) in reachable]
+    if is_agent(sender) or not (entries or len(reachable) == 1):
+        raise BadInput("no_recipient", f"say who it is for with --to; {_may_write(chart, sender)}")
+    return entries[0] if entries else reachable[0].label(sender.team)
+
+
+def _group(chart: Chart, sender: Address, name: str) -> list[Address]:
+    if name == "all":
+        members = contacts(chart, sender)
+    elif name in chart.groups:
+        members = [parse(member, sender.team) for member in chart.groups[name]]
+    else:
+        groups = [f"@{group}" for group in ("all", *chart.groups)]
+        raise Refused(
+            "unknown_node", f"{_unknown('group', f'@{name}', groups)} The groups are {_listed(groups)}"
+        )
+    members = [
+        each
+        for each in members
+        if is_agent(each) and not each.includes(sender) and not _archived(chart, each)
+    ]
+    if not members:
+        raise Refused("no_route", f"@{name} holds nobody to write to; {_may_write(chart, sender)}")
+    return members
+
+
+def _check_recipient(chart: Chart, sender: Address, recipient: Address, teams: Sequence[str]) -> None:
+    label = recipient.label(sender.team)
+    if (recipient.door or recipient.node) not in OUTSIDE or recipient.door == "human":
+        _check_exists(chart, recipient, None, sender)
+    elif recipient.node in ("mcp", "a2a") or recipient.node.endswith("/"):
+        door = recipient.door or recipient.node
+        raise Refused("unknown_node", f"{label} is a door; name the caller behind it, as {door}/NAME")
+    drawn = f"{recipient.team}:{recipient.node}" in chart.nodes
+    if recipient.team not in (sender.team, MAIN, *teams) and not drawn:
+        raise Refused("unknown_node", _unknown("team", recipient.team, [MAIN, *teams]))
+    if not allowed(chart, sender, recipient):
+        chain = " -> ".join(step.label(sender.team) for step in path(chart, sender, recipient))
+        advice = f"the allowed path is {chain}" if chain else _may_write(chart, sender)
+        raise Refused("no_route", f"{sender.label(sender.team)} has no route to {label}; {advice}")
+
+
+def _check_exists(chart: Chart, address: Address, advice: str | None, sender: Address | None = None) -> None:
+    node = chart.node(address.team, address.node)
+    if not node:
+        known = [node.name for node in chart.agents(address.team)]
+        advice = advice or _may_write(chart, sender or address)
+        raise Refused("unknown_node", f"{_unknown('node', address.node, [*known, 'human'])} ({advice})")
+    if node.profile.archived:
+        raise Refused(
+            "archived", f"{node.name} is archived; `postman agent restore {node.name}` brings it back"
+        )
+    if address.member > node.profile.size:
+        raise Refused(
+            "unknown_node", f"{node.name} has no member {address.member}; its count is {node.profile.size}"
+        )
+
+
+def _archived(chart: Chart, address: Address) -> bool:
+    node = chart.node(address.team, address.node)
+    return bool(node and node.profile.archived)
+
+
+def _unknown(what: str, name: str, known: Sequence[str]) -> str:
+    guess = nearest(name, known)
+    return f"there is no {what} {one_line(name, 70)}" + (f"; did you mean {guess}?" if guess else ".")
+
+
+def _may_write(chart: Chart, sender: Address) -> str:
+    names = [contact.label(sender.team) for contact in contacts(chart, sender)]
+    return f"{sender.label(sender.team)} may write to {_listed(names)}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if names[12:] else "") or "nobody"

@@ -1,0 +1,99 @@
+"""Slots: the obligations that reply-required mail creates."""
+
+from __future__ import annotations
+
+from postman.lean import NamedTuple
+from postman.store import journal
+from postman.store.address import Address
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from postman.mail.message import Message
+    from postman.store.address import Actor
+    from postman.store.database import Store
+
+
+class Slot(NamedTuple):
+    seq: int
+    id: str
+    asker: Address
+    holder: Address
+    opened_at: float
+    due_at: float | None
+    state: str  # open, answered or cancelled
+    stage: str  # unread, read or blocked
+    changed_at: float
+    latest: str | None  # the id of the holder's latest reply
+    waiter: str | None
+
+    @property
+    def open(self) -> bool:
+        return self.state == "open"
+
+
+def select(store: Store, where: str, *values: object) -> list[Slot]:
+    rows = store.rows(f"SELECT * FROM slots WHERE {where}", *values)
+    return [Slot._make((*row[:2], Address(*row[2:5]), Address(*row[5:8]), *row[8:])) for row in rows]
+
+
+def find(store: Store, id: str | None) -> Slot | None:
+    return (
+        next(iter(select(store, "seq = (SELECT seq FROM messages WHERE id = ?)", id)), None) if id else None
+    )
+
+
+def owed(store: Store, holder: Address, limit: int = 50) -> list[Slot]:
+    """Oldest first. A member owes only what it has taken, or what was addressed to it."""
+    return _open_for(store, "holder", holder, limit)
+
+
+def awaited(store: Store, asker: Address, limit: int = 50) -> list[Slot]:
+    return _open_for(store, "asker", asker, limit)
+
+
+def _open_for(store: Store, side: str, address: Address, limit: int) -> list[Slot]:
+    where = f"state = 'open' AND {side}_team = ? AND {side}_node = ? AND ? IN (0, {side}_member)"
+    return select(store, f"{where} ORDER BY seq LIMIT ?", *address, limit)
+
+
+def open_for(store: Store, request: Message, due: float | None) -> None:
+    now = request.sent_at
+    store.run(
+        "INSERT INTO slots (seq, id, asker_team, asker_node, asker_member, holder_team, holder_node,"
+        " holder_member, opened_at, due_at, changed_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        *(
+            request.seq,
+            request.id,
+            *request.sender,
+            *request.recipient,
+            now,
+            None if due is None else now + due,
+            now,
+        ),
+    )
+
+
+def update(store: Store, slot: Slot, **changes: object) -> None:
+    columns = "".join(f"{column} = ?, " for column in changes)
+    store.run(
+        f"UPDATE slots SET {columns}changed_at = ? WHERE seq = ?", *changes.values(), store.now(), slot.seq
+    )
+
+
+def settle(store: Store, by: Actor, slot: Slot, message: Message) -> None:
+    """What a stored message does to the slot that it concerns."""
+    if message.kind == "reject":
+        # The deadline starts again: the holder met the first one.
+        due_at = slot.due_at and message.sent_at + slot.due_at - slot.opened_at
+        update(store, slot, state="open", stage="unread", latest=None, due_at=due_at)
+        journal.record(store, by, "reopened", slot.id, slot.holder.node)
+    elif message.kind == "mail":
+        update(store, slot, stage="read")  # the asker has written to a blocked holder
+    else:
+        state = "answered" if message.kind == "answer" else "open"
+        stage = "blocked" if message.kind == "blocked" else "read"
+        member = slot.holder.member or message.sender.member
+        update(store, slot, state=state, stage=stage, latest=message.id, holder_member=member)
+        if message.kind in ("answer", "blocked"):
+            event = "answered" if message.kind == "answer" else "blocked"
+            journal.record(store, by, event, slot.id, slot.asker.node, reply=message.id)

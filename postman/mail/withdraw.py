@@ -1,0 +1,96 @@
+"""Taking things back: a request by its asker, a read mark by its reader, or everything at once."""
+
+from postman.chart.model import Chart
+from postman.errors import BadInput, Refused
+from postman.mail import message as messages
+from postman.mail import routes, slots
+from postman.mail.deliver import tell
+from postman.mail.slots import Slot
+from postman.store import journal
+from postman.store.address import Actor, Address
+from postman.store.database import Store
+
+
+def cancel(store: Store, chart: Chart, by: Actor, id: str) -> Slot:
+    """Returns the slot as it was. Cancelling twice changes nothing."""
+    caller = by.address
+    with store.transaction():
+        slot = slots.find(store, messages.get(store, id).id)
+        if not slot:
+            raise BadInput("not_a_request", f"{id} asks for no answer, so there is nothing to cancel")
+        if caller.node != "human" and slot.asker[:2] != caller[:2]:
+            raise Refused("not_your_slot", f"only {slot.asker.label(caller.team)} or human may cancel {id}")
+        if slot.state == "answered":
+            raise BadInput(
+                "already_answered", f"{id} was answered; read it with `postman show {slot.latest}`"
+            )
+        if slot.open:
+            close(store, chart, by, slot)
+    return slot
+
+
+def close(store: Store, chart: Chart, by: Actor, slot: Slot, reason: str = "", spare_team: str = "") -> None:
+    """Cancel an open slot and tell both sides, but not the one who did it, nor the agents of `spare_team`."""
+    request = messages.get(store, slot.id)
+    with store.transaction():
+        slots.update(store, slot, state="cancelled")
+        unseen = request.state in ("unread", "away") and slot.stage == "unread" and not request.redelivered
+        store.run("UPDATE messages SET state = 'aside' WHERE seq = ? AND state = 'unread'", slot.seq)
+        journal.record(store, by, "cancelled", slot.id, slot.holder.node, reason=reason)
+
+        def concerns(side: Address) -> bool:
+            spared = side.team == spare_team and not side.door
+            return not (spared or side.includes(by.address) or routes.is_trigger(side))
+
+        news = f"Cancelled: {request.subject}\n\n{by.address.label(by.address.team)} cancelled {slot.id}"
+        news += f": {reason}." if reason else "."
+        if concerns(slot.holder) and not unseen:
+            tell(
+                store,
+                chart,
+                slot.holder,
+                f"{news} Stop work on it; no answer is needed.\n",
+                slot.id,
+                urgent=True,
+            )
+        if concerns(slot.asker):
+            tell(store, chart, slot.asker, f"{news} No answer will come.\n", slot.id)
+
+
+def start_afresh(store: Store, chart: Chart, by: Actor, before: float) -> tuple[list[str], int]:
+    """Cancel the team's slots and set its unread mail aside. Returns the slots' ids and the mail's count."""
+    team = by.address.team
+    if by.address.node != "human":
+        raise Refused("not_your_slot", "only human may cancel everything; cancel your own requests by id")
+    with store.transaction():
+        aside = store.run(
+            "UPDATE messages SET state = 'aside', claim = NULL"
+            f" WHERE {messages.WAITING} AND to_team = ? AND sent_at <= ?",
+            *(team, before),
+        )
+        where = "state = 'open' AND ? IN (asker_team, holder_team) AND opened_at <= ? ORDER BY seq"
+        cancelled = slots.select(store, where, team, before)
+        for slot in cancelled:
+            close(store, chart, by, slot, spare_team=team)
+        journal.record(store, by, "set_aside", count=aside)
+    return [slot.id for slot in cancelled], aside
+
+
+def unread(store: Store, by: Actor, id: str) -> messages.Message:
+    """Put a message back. A request that a pool's member held goes back to the pool."""
+    caller = by.address
+    with store.transaction():
+        message = messages.get(store, id)
+        if caller.node != "human" and caller[:2] not in (message.sender[:2], message.recipient[:2]):
+            raise Refused("not_your_slot", f"{id} is {message.labels[1]}'s mail")
+        if message.state == "away" or routes.is_trigger(message.recipient):
+            raise BadInput("not_here", f"{id} went to {message.labels[1]}, which has no inbox here")
+        store.run(
+            "UPDATE messages SET state = 'unread', claim = NULL, announced_at = NULL, to_member = 0,"
+            " reader = 0, redelivered = redelivered OR state IN ('read', 'claimed') WHERE seq = ?",
+            message.seq,
+        )
+        if (slot := slots.find(store, message.id)) and slot.open:
+            slots.update(store, slot, stage="unread", holder_member=0)
+        journal.record(store, by, "unread", message.id, message.recipient.node)
+    return message

@@ -1,0 +1,144 @@
+"""What an agent needs to play its node: the contract, its contacts, and what it owes and awaits."""
+
+from __future__ import annotations
+
+import os
+
+from postman.errors import MachineFault
+from postman.mail import message as messages
+from postman.mail import routes, slots
+from postman.store import tallies
+from postman.text import decode, one_line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from postman.chart.model import Node
+    from postman.mail.slots import Slot
+    from postman.office.office import Office
+    from postman.store.address import Address
+    from postman.store.database import Store
+
+CONTEXT_LIMIT = 64 * 1024
+MOST_LISTED = 20
+HOW_TO = """\
+## Mail
+
+Others see only what you send, never your screen.
+
+- `postman pop` reads your next message.
+- `postman reply ID` answers a request and closes it. Begin with BLOCKED if you cannot go on, or add
+  `--progress` for news; both leave it open.
+- `postman send --to NODE --reply-required` asks for something. Then end your turn: the answer wakes you.
+- Give a body with `-m TEXT`, or on stdin from a quoted heredoc. Send no thanks and no acknowledgements."""
+
+
+def briefing(office: Office, address: Address) -> str:
+    return "\n\n".join(filter(None, [standing(office, address), obligations(office.store, address)])) + "\n"
+
+
+def standing(office: Office, address: Address) -> str:
+    """The part that changes only when the chart does."""
+    chart = office.trusted
+    node = chart.node(address.team, address.node)
+    title = f"# You are {address.label('main')}" + (f": {node.role}" if node and node.role else "")
+    contacts = [
+        f"- {contact.label(address.team)}" + (f": {other.role}" if other and other.role else "")
+        for contact in routes.contacts(chart, address)
+        for other in [chart.node(contact.team, contact.node)]
+    ]
+    own = [chart.common, node.contract, *_personal(office, address, node)] if node else []
+    parts = [
+        title,
+        *own,
+        "## You may write to\n\n" + ("\n".join(contacts) or "Nobody; you may only answer."),
+        HOW_TO,
+    ]
+    return "\n\n".join(part.strip() for part in parts if part.strip())
+
+
+def obligations(store: Store, address: Address) -> str:
+    tally = tallies.of(store, address)
+    owed = [
+        _line(store, slot, f"from {slot.asker.label(address.team)}")
+        for slot in slots.owed(store, address, MOST_LISTED)
+    ]
+    awaited = [
+        _line(store, slot, f"to {slot.holder.label(address.team)}")
+        for slot in slots.awaited(store, address, MOST_LISTED)
+    ]
+    sections = [
+        "\n".join([title, "", *lines, *([f"- and {total - len(lines)} more"] if total > len(lines) else [])])
+        for title, lines, total in [
+            ("## You owe an answer (`postman show ID` prints the request)", owed, tally.owes),
+            ("## You await an answer", awaited, tally.awaits),
+        ]
+        if lines
+    ]
+    return "\n\n".join(sections)
+
+
+def unseen(office: Office, address: Address) -> str:
+    """The standing part, if this member has not had it as it now reads."""
+    text = standing(office, address)
+    seen = office.store.value("SELECT text FROM briefed WHERE team = ? AND node = ? AND member = ?", *address)
+    return "" if seen == text else text
+
+
+def mark_seen(store: Store, address: Address, text: str) -> None:
+    store.run("INSERT OR REPLACE INTO briefed VALUES (?, ?, ?, ?)", *address, text)
+
+
+def forget(store: Store, address: Address) -> None:
+    """The pane has a new occupant, or its agent's context was cleared."""
+    store.run("DELETE FROM briefed WHERE team = ? AND node = ? AND member = ?", *address)
+
+
+def workspace(node: str) -> str:
+    """Within the state folder."""
+    return f"agents/{node}"
+
+
+def memory_file(office: Office, node: str) -> str:
+    name = f"{workspace(node)}/memory/MEMORY.md"
+    path = office.store.folder.join(name)
+    try:
+        if not os.path.lexists(path):
+            os.close(office.store.folder.open(name, os.O_WRONLY | os.O_CREAT))
+    except (OSError, MachineFault):
+        pass  # a read-only sandbox still gets its briefing
+    return path
+
+
+def _personal(office: Office, address: Address, node: Node) -> list[str]:
+    profile = node.profile
+    parts = []
+    if profile.reply_requires:
+        parts.append(f"A closing reply must have these sections: {', '.join(profile.reply_requires)}.")
+    if profile.preferences:
+        parts.append(f"## Preferences\n\n{profile.preferences}")
+    if profile.project_context_path:
+        context = _context(office.place.resolve(profile.project_context_path))
+        parts.append(f"## Project context ({profile.project_context_path})\n\n{context}")
+    if routes.is_agent(address):
+        parts.append(
+            f"## Memory\n\nNotes in {memory_file(office, address.node)} outlive your context. Read it first."
+        )
+    return parts
+
+
+def _context(path: str) -> str:
+    # Opening the store's own files would drop SQLite's locks, and a pipe would block.
+    if not os.path.isfile(path) or os.path.basename(os.path.realpath(path)).startswith("store.db"):
+        return "The file is missing, or is not a text file."
+    try:
+        with open(path, "rb") as file:
+            data = file.read(CONTEXT_LIMIT)
+    except OSError as error:
+        return f"The file cannot be read: {error.strerror}."
+    return decode(data, "replace") + (f"\n\nThe rest is in {path}." if len(data) == CONTEXT_LIMIT else "")
+
+
+def _line(store: Store, slot: Slot, party: str) -> str:
+    line = f"- {slot.id} {party} ({slot.stage}): {messages.get(store, slot.id).subject}"
+    latest = messages.find(store, slot.latest) if slot.latest else None
+    return f"{line}\n  Latest: {one_line(messages.body(store, latest), 300)}" if latest else line

@@ -1,0 +1,68 @@
+"""Who is calling, and in which team. Never the focused pane, and never a guess."""
+
+from __future__ import annotations
+
+import os
+
+from postman.chart.model import OUTSIDE
+from postman.errors import BadInput, Refused
+from postman.office.place import own_pane
+from postman.store import members
+from postman.store.address import MAIN, Address, fold, parse
+from postman.text import one_line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from postman.office.office import Office
+
+# An agent CLI may give its commands a terminal, and that does not make them a person's.
+AGENT_VARIABLES = ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID", "GEMINI_CLI", "OPENCODE")
+
+
+def team_of(office: Office, named: str | None) -> str:
+    if name := named or os.environ.get("POSTMAN_TEAM"):
+        return team_name(name)
+    bound = in_own_pane(office)
+    return bound.team if bound else MAIN
+
+
+def identify(office: Office, named: str | None) -> Address | None:
+    if name := named or os.environ.get("POSTMAN_NODE"):
+        return claimed(name, office.team)
+    if bound := in_own_pane(office):
+        return bound._replace(team=office.team)
+    if os.isatty(1) and not any(variable in os.environ for variable in AGENT_VARIABLES):
+        return Address(office.team, "human")
+    return None
+
+
+def nobody() -> BadInput:
+    return BadInput(
+        "no_identity",
+        "cannot tell who you are: this is neither a bound pane nor a person's terminal. "
+        "Add --as NODE (or --as human), or run `postman bind NODE` in the pane",
+    )
+
+
+def in_own_pane(office: Office) -> Address | None:
+    here = own_pane()
+    member = members.in_pane(office.store, *here) if here else None
+    return member.address if member else None
+
+
+def claimed(name: str, team: str) -> Address:
+    """`--as` and a drop file's `from` take a node or `human`: nobody poses as a door or as postman."""
+    address = parse(name, team)
+    if address.door or not name.isprintable() or address.node in {*OUTSIDE, "postman", ""} - {"human"}:
+        raise Refused(
+            "unknown_node", f"nobody may act as {one_line(ascii(name)[1:-1], 70)}; name a node, or human"
+        )
+    return address._replace(team=team_name(address.team))
+
+
+def team_name(name: str) -> str:
+    if not name.isprintable() or not 0 < len(name.strip()) <= 64 or set(name) & set(":,#/"):
+        raise BadInput(
+            "bad_team", f"{name[:70]!r} cannot name a team; use up to 64 characters, without : , # or /"
+        )
+    return fold(name.strip())

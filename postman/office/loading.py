@@ -1,0 +1,130 @@
+"""The chart in force: compiled once for each edit, cached in the store, and kept through a broken edit."""
+
+from __future__ import annotations
+
+import os
+import time
+
+import postman.chart
+from postman import __version__
+from postman.chart.model import Chart
+from postman.errors import BadInput, MachineFault
+from postman.lean import NamedTuple, dumps, loads
+from postman.store import journal
+from postman.store.address import postman_itself
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from postman.chart.model import Problem
+    from postman.office.place import Place
+    from postman.store.database import Store
+
+# A second edit this soon after the first could leave the file's times unchanged.
+TIMESTAMP_GRAIN_NS = 20_000_000
+
+
+class Loaded(NamedTuple):
+    sources: Sequence[str]
+    fingerprint: str
+    fault: str  # why the file as it stands is not in force
+    chart: Chart
+
+
+def load(store: Store, place: Place, known: Loaded | None = None) -> Loaded:
+    if known and known.fingerprint == _fingerprint(place, known.sources):
+        return known
+    cached = _cached(store)
+    if cached and cached.fingerprint == _fingerprint(place, cached.sources):
+        return cached
+    return _compile(store, place, cached or known)
+
+
+def located(chart: Chart, problem: Problem) -> str:
+    """`postman.md:12: message`, as editors and people read it."""
+    path = problem.file or chart.path
+    try:
+        path = min(path, os.path.relpath(path), key=len)
+    except OSError:
+        pass
+    return f"{path}:{problem.line}: {problem.message}" if problem.line else f"{path}: {problem.message}"
+
+
+def refuse_tracked(home: str) -> None:
+    """A state folder that came with a clone holds a stranger's mail and files."""
+    if not os.path.isdir(home) or os.path.islink(home):
+        return
+    import subprocess
+
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "--", f":(literal){os.path.basename(home)}"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        listed = subprocess.run(
+            command, cwd=os.path.dirname(home), env=environment, capture_output=True, timeout=10
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return
+    if listed.stdout:
+        raise MachineFault(
+            "state_tracked",
+            f"git tracks files in the state folder {home}, so postman will not use it. "
+            f"If they are yours, run `git rm -r --cached {home}`; if not, delete it",
+        )
+
+
+def _compile(store: Store, place: Place, last_good: Loaded | None) -> Loaded:
+    refuse_tracked(place.home)
+    from postman.chart.document import compile_chart
+
+    started = time.time_ns()
+    chart = compile_chart(place.chart)
+    sources = list(dict.fromkeys([place.chart, *chart.sources]))
+    fault = located(chart, chart.errors[0]) if chart.errors else ""
+    if fault and not last_good:
+        raise BadInput("invalid_chart", f"{fault}\n`postman check` lists every problem")
+    in_force = last_good.chart._replace(path=place.chart) if fault and last_good else chart
+    loaded = Loaded(
+        sources, _fingerprint(place, sources, settled_by=started - TIMESTAMP_GRAIN_NS), fault, in_force
+    )
+    try:
+        with store.transaction():
+            store.remember("chart_state", dumps(loaded[:3]))
+            if store.recall("chart") != in_force.to_json() or (
+                fault and last_good and fault != last_good.fault
+            ):
+                store.remember("chart", in_force.to_json())
+                journal.record(store, postman_itself(), "chart_broken" if fault else "chart_loaded")
+    except MachineFault as error:
+        if error.code not in (
+            "store_read_only",
+            "disk_full",
+            "disk_error",
+        ):  # reading goes on without the cache
+            raise
+    return loaded
+
+
+def _cached(store: Store) -> Loaded | None:
+    # One statement, so that both values are from the same commit.
+    saved = dict(store.rows("SELECT key, value FROM meta WHERE key IN ('chart_state', 'chart')"))
+    try:
+        sources, fingerprint, fault = loads(saved["chart_state"])
+        return Loaded(sources, fingerprint, fault, Chart.from_json(saved["chart"]))
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _fingerprint(place: Place, sources: Sequence[str], settled_by: int = 0) -> str:
+    """Empty when a file changed too lately for its times to be relied on."""
+    marks = [__version__, place.chart]
+    for path in (postman.chart.__path__[0], *sources):  # a new postman may read the chart differently
+        try:
+            found = os.stat(path)
+        except OSError:
+            marks.append("-")
+            continue
+        if settled_by and settled_by < found.st_ctime_ns < time.time_ns() + TIMESTAMP_GRAIN_NS:
+            return ""
+        marks.append(f"{found.st_ino}.{found.st_size}.{found.st_mtime_ns}.{found.st_ctime_ns}")
+    return " ".join(marks)

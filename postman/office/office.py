@@ -1,0 +1,204 @@
+"""The office as one caller sees it. Verbs, doors, the daemon and Python programs all come through here."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from postman.errors import BadInput
+from postman.office import caller, loading, trust
+from postman.office.place import find, own_pane
+from postman.store.address import Actor, Address
+from postman.store.database import FILE, Store
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any, TypedDict, Unpack
+
+    from postman.chart.model import Chart
+    from postman.mail.answers import Outcome
+    from postman.mail.draft import Draft, Receipt
+    from postman.mail.letter import Letter
+    from postman.office.place import Place
+    from postman.office.status import Status
+
+    Path = str | os.PathLike[str]
+
+    class SendOptions(TypedDict, total=False):
+        subject: str
+        reply_required: bool
+        urgent: bool
+        quiet: bool
+        key: str
+        thread: str
+        due: float | None
+        attach: Sequence[Path]
+
+
+class Office:
+    """Use one from one thread at a time. docs/python.md lists what is public; the rest may change."""
+
+    def __init__(
+        self,
+        place: Place,
+        team: str | None = None,
+        as_node: str | None = None,
+        door: str = "python",
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        if not os.path.exists(f"{place.home}/{FILE}"):
+            loading.refuse_tracked(place.home)
+        self.place = place
+        self.door = door
+        self.store = Store(place.home, clock)
+        self._as_node = as_node
+        self._caller: Address | None = None
+        self._trusted: tuple[Chart, trust.Values, Chart] | None = None
+        try:
+            self._loaded = loading.load(self.store, place)
+            self.team = caller.team_of(self, team)
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def open(
+        cls,
+        config: Path | None = None,
+        *,
+        home: Path | None = None,
+        team: str | None = None,
+        as_node: str | None = None,
+    ) -> Office:
+        """Find the office, team and caller as the command line does; the arguments are its flags."""
+        return cls(find(os.fspath(config or ""), os.fspath(home or "")), team, as_node)
+
+    def send(self, to: str | Sequence[str], body: str, **options: Unpack[SendOptions]) -> Receipt:
+        """Returns once the mail is safely stored."""
+        return self.deliver(self.draft(to, body, **options))
+
+    def inject(
+        self, to: str | Sequence[str], body: str, *, source: str = "script", **options: Unpack[SendOptions]
+    ) -> Receipt:
+        """Send as `inject/SOURCE`, which may write to any node. A node's pane sends as that node."""
+        if not (0 < len(source) <= 64 and all(letter.isalnum() or letter in "._-" for letter in source)):
+            raise BadInput("bad_source", "a source is 1 to 64 letters, digits, dots, dashes and underscores")
+        known = caller.in_own_pane(self) or self.known_caller
+        sender = known if known and known.node != "human" else Address(self.team, f"inject/{source}")
+        return self.acting_as(sender, "inject").send(to, body, **options)
+
+    def reply(
+        self,
+        id: str,
+        body: str,
+        *,
+        progress: bool = False,
+        reply_required: bool = False,
+        evidence: Sequence[str] = (),
+        attach: Sequence[Path] = (),
+        key: str = "",
+    ) -> Receipt:
+        """Answer a message. A plain reply to a request closes it."""
+        draft = self.draft(
+            (), body, attach, reply_to=id, progress=progress, reply_required=reply_required, key=key
+        )
+        if evidence:
+            from postman.office.evidence import records
+
+            draft = draft._replace(details={**draft.details, "evidence": records(self, evidence)})
+        return self.deliver(draft)
+
+    def pop(self, *, wait: float = 0, sender: str | None = None, peek: bool = False) -> Letter | None:
+        """The next letter, marked read, or None when none has come after `wait` seconds."""
+        from postman.office.reading import Visit
+
+        with Visit(self, sender) as visit:
+            return next(iter(visit.pop(wait=wait, peek=peek)), None)
+
+    def ask(
+        self,
+        to: str | Sequence[str],
+        body: str,
+        *,
+        timeout: float | None = 90,
+        any_one: bool = False,
+        **options: Unpack[SendOptions],
+    ) -> Outcome:
+        """Send a request and wait for the answers. After a timeout, the same call resumes the wait."""
+        from postman.mail.inbox import Claim
+        from postman.office import asking, reading
+
+        with asking.waiting(self, any_one) as wait, Claim(self.store, self.actor) as claim:
+            asking.ask(self, self.draft(to, body, **options), wait)
+            reading.until(self, wait.status, timeout)
+            return wait.finish(claim)
+
+    def status(self, *, everything: bool = False) -> Status:
+        """Who owes what, and what needs a person. `everything` is `--all`."""
+        from postman.office.status import survey
+
+        return survey(self, everything)
+
+    def close(self) -> None:
+        self.store.close()
+
+    def __enter__(self) -> Office:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # What follows is for postman's own layers.
+
+    @property
+    def chart(self) -> Chart:
+        """As drawn, and fresh: each use notices an edit. Run, type and dial only what `trusted` says."""
+        self._loaded = loading.load(self.store, self.place, self._loaded)
+        return self._loaded.chart
+
+    @property
+    def trusted(self) -> Chart:
+        chart, approved = self.chart, trust.approved(self.place)
+        if not self._trusted or self._trusted[0] is not chart or self._trusted[1] != approved:
+            self._trusted = chart, approved, trust.in_force(chart, self.place, approved)
+        return self._trusted[2]
+
+    @property
+    def chart_warning(self) -> str:
+        fault = self._loaded.fault
+        return fault and f"the last good chart stays in force, because of {fault}"
+
+    @property
+    def known_caller(self) -> Address | None:
+        self._caller = self._caller or caller.identify(self, self._as_node)
+        return self._caller
+
+    @property
+    def actor(self) -> Actor:
+        """The caller, for what only a known caller may do."""
+        if not self.known_caller:
+            raise caller.nobody()
+        return self.anyone
+
+    @property
+    def anyone(self) -> Actor:
+        """The caller, for the journal of what anyone may do."""
+        pane = own_pane() if self.door in ("cli", "python", "inject", "mcp", "hook") else None
+        return Actor(self.known_caller or Address(self.team, "unknown"), self.door, pane[1] if pane else "")
+
+    def acting_as(self, address: Address, door: str) -> Office:
+        """The same connection with another caller. Close only the original."""
+        other = object.__new__(Office)
+        other.__dict__ = self.__dict__ | {"_caller": address, "team": address.team, "door": door}
+        return other
+
+    def draft(self, to: str | Sequence[str], body: str, attach: Sequence[Path] = (), **options: Any) -> Draft:
+        from postman.office import sending
+
+        return sending.draft(self, [to] if isinstance(to, str) else to, body, attach, options)
+
+    def deliver(self, draft: Draft) -> Receipt:
+        from postman.office import sending
+
+        return sending.send(self, draft)

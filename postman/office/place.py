@@ -1,0 +1,148 @@
+"""Finding the office: which chart, and which state folder."""
+
+from __future__ import annotations
+
+import os
+
+from postman.errors import BadInput
+from postman.lean import NamedTuple, dumps, loads
+from postman.store.database import FILE as STORE
+from postman.store.folder import StateFolder
+
+CHART = "postman.md"
+STATE = ".postman"
+
+
+class Place(NamedTuple):
+    chart: str
+    home: str
+    user_level: bool = False
+
+    @property
+    def project(self) -> str:
+        return os.path.dirname(self.chart)
+
+    @property
+    def private(self) -> str:
+        """This chart's part of the user's state folder, which sandboxed agents cannot write."""
+        return f"{user_state()}/charts{os.path.realpath(self.chart)}"
+
+    def resolve(self, path: str) -> str:
+        """A path as postman.md writes it: from the project, or from `~`."""
+        return os.path.join(self.project, os.path.expanduser(path))
+
+
+def find(config: str | None = None, home: str | None = None) -> Place:
+    config = config or os.environ.get("POSTMAN_CONFIG")
+    home = home or os.environ.get("POSTMAN_HOME")
+    pinned = None if config else _pinned()
+    chart = _named(config) if config else pinned.chart if pinned else _nearest() or _user_chart()
+    user_level = os.path.realpath(chart) in [os.path.realpath(path) for path in user_charts()]
+    if home:
+        home = os.path.realpath(os.path.expanduser(home))
+    elif pinned:
+        home = pinned.home
+    else:
+        home = f"{user_state()}/office" if user_level else os.path.join(os.path.dirname(chart), STATE)
+    place = Place(chart, home, user_level)
+    if not os.path.exists(chart) and not os.path.exists(f"{home}/{STORE}"):
+        raise BadInput("no_chart", f"there is no chart at {chart}; `postman init` writes one")
+    return place
+
+
+def user_state() -> str:
+    return os.path.realpath(f"{_xdg('XDG_STATE_HOME', '~/.local/state')}/postman")
+
+
+def user_charts() -> list[str]:
+    base = _xdg("XDG_CONFIG_HOME", "~/.config")
+    return [f"{base}/postman/{CHART}", f"{base}/tmux-a2a-postman/{CHART}"]
+
+
+def own_pane() -> tuple[str, str] | None:
+    """The caller's server, as socket path and pid, and its pane. Pane ids start again with each server."""
+    server, pane = os.environ.get("TMUX", "").rpartition(",")[0], os.environ.get("TMUX_PANE")
+    return (server, pane) if server and pane else None
+
+
+def pin(server: str, pane: str, place: Place | None) -> None:
+    """Let commands in that pane find this office after a `cd`, without asking tmux. None forgets it."""
+    os.makedirs(user_state(), 0o700, exist_ok=True)
+    folder = StateFolder(user_state())
+    if place:
+        folder.write(_pin_file(server, pane), os.fsencode(dumps([server, place.chart, place.home])))
+    else:
+        folder.remove(_pin_file(server, pane))
+
+
+def _pin_file(server: str, pane: str) -> str:
+    return "panes/" + f"{server.rpartition(',')[2]}-{pane}".replace("/", "")
+
+
+def _pinned() -> Place | None:
+    if not (here := own_pane()):
+        return None
+    try:
+        with open(f"{user_state()}/{_pin_file(*here)}", "rb") as file:
+            server, chart, home = loads(os.fsdecode(file.read()))
+    except (OSError, ValueError):
+        return None
+    alive = os.path.exists(chart) or os.path.exists(f"{home}/{STORE}")
+    return Place(chart, home) if server == here[0] and alive else None
+
+
+def _named(config: str) -> str:
+    path = os.path.abspath(os.path.expanduser(config))
+    folder, name = (path, CHART) if os.path.isdir(path) else os.path.split(path)
+    main = _in_main_worktree(folder := os.path.realpath(folder))
+    return os.path.join(main if main and os.path.exists(f"{main}/{name}") else folder, name)
+
+
+def _nearest() -> str | None:
+    try:
+        here = os.getcwd()
+    except FileNotFoundError:
+        raise BadInput(
+            "no_chart", "the current folder was deleted; cd to the project, or pass --config"
+        ) from None
+    for start in filter(None, (_in_main_worktree(here), here)):
+        for folder in _upward(start):
+            if os.path.lexists(f"{folder}/{CHART}") or os.path.exists(f"{folder}/{STATE}/{STORE}"):
+                return os.path.join(folder, CHART)
+    return None
+
+
+def _user_chart() -> str:
+    for path in user_charts():
+        if os.path.exists(path):
+            return path
+    if os.path.exists(f"{user_state()}/office/{STORE}"):
+        return user_charts()[0]
+    raise BadInput("no_chart", f"no {CHART} in this folder or above it; `postman init` writes one")
+
+
+def _in_main_worktree(folder: str) -> str | None:
+    """The same folder in the main worktree, when this one is in a linked git worktree."""
+    root = next((each for each in _upward(folder) if os.path.exists(f"{each}/.git")), None)
+    try:
+        git = os.path.join(root, _text(f"{root}/.git").removeprefix("gitdir:").strip()) if root else ""
+        common = os.path.realpath(os.path.join(git, _text(f"{git}/commondir").strip())) if git else ""
+    except OSError:  # a main worktree's .git is a folder, and a submodule has no commondir
+        return None
+    main, name = os.path.split(common)
+    return os.path.normpath(f"{main}/{folder[len(root or '') :]}") if name == ".git" else None
+
+
+def _text(path: str) -> str:
+    with open(path, "rb") as file:
+        return os.fsdecode(file.read(4096))
+
+
+def _upward(folder: str) -> list[str]:
+    parent = os.path.dirname(folder)
+    return [folder] if parent == folder else [folder, *_upward(parent)]
+
+
+def _xdg(variable: str, default: str) -> str:
+    value = os.environ.get(variable, "")
+    return value if os.path.isabs(value) else os.path.expanduser(default)

@@ -1,0 +1,102 @@
+"""A reader's visit to its inbox: the letters, with the briefing when it is due."""
+
+from __future__ import annotations
+
+import time
+
+from postman.mail import inbox, routes
+from postman.mail import message as messages
+from postman.mail.letter import letter
+from postman.office import briefing
+from postman.store.address import parse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from postman.mail.letter import Letter
+    from postman.office.office import Office
+
+LETTER_OVERHEAD = 300
+
+
+class Visit(inbox.Claim):
+    """Hand the letters to the reader inside the `with` block: they count as read only once it ends well."""
+
+    def __init__(self, office: Office, sender: str | None = None) -> None:
+        super().__init__(office.store, office.actor)
+        self.office = office
+        self.reader = self.by.address
+        self.sender = parse(sender, self.reader.team) if sender else None
+        self._briefed = ""
+        for address in filter(None, (self.reader, self.sender)):
+            if (
+                not inbox.unread_count(self.store, office.chart, address)
+                and next(self._waiting(), None) is None
+            ):
+                routes.check_sender(office.chart, address)  # a misspelt name is not an empty inbox
+
+    def pop(
+        self, most: int | None = 1, room: int | None = None, wait: float = 0, peek: bool = False
+    ) -> list[Letter]:
+        """Up to `most` letters, as many as fit in `room` bytes but at least one."""
+        found: list[Letter] = []
+
+        def look() -> bool:
+            if next(self._waiting(), None) is None:  # an empty inbox needs no write lock
+                return False
+            if peek:
+                chosen = self._choose(most, room)
+            else:
+                with self.store.transaction():
+                    chosen = [self.take(message) for message in self._choose(most, room)]
+            found.extend(letter(self.store, message) for message in chosen)
+            return bool(found)
+
+        if not until(self.office, look, wait):
+            return []
+        left = max(0, inbox.unread_count(self.store, self.office.chart, self.reader) - len(found))
+        found = [each._replace(remaining=left) for each in found]
+        return [found[0]._replace(briefing=self._briefing()), *found[1:]]
+
+    def _waiting(self) -> Iterator[messages.Message]:
+        return inbox.waiting(self.store, self.office.chart, self.reader, self.sender)
+
+    def _choose(self, most: int | None, room: int | None) -> list[messages.Message]:
+        chosen: list[messages.Message] = []
+        used = 0
+        for message in self._waiting():
+            used += len(messages.body(self.store, message).encode()) + LETTER_OVERHEAD if room else 0
+            if chosen and room and used > room:
+                break
+            chosen.append(message)
+            if len(chosen) == most:
+                break
+        return chosen
+
+    def _briefing(self) -> str | None:
+        self._briefed = briefing.unseen(self.office, self.reader) if routes.is_agent(self.reader) else ""
+        return briefing.briefing(self.office, self.reader) if self._briefed else None
+
+    def _confirm(self, message: messages.Message) -> None:
+        super()._confirm(message)
+        if self._briefed:
+            briefing.mark_seen(self.store, self.reader, self._briefed)
+
+
+def until(office: Office, done: Callable[[], object], timeout: float | None) -> bool:
+    """Try `done` now, and again each time the store changes, for `timeout` seconds or with None for ever."""
+    if done():
+        return True
+    if timeout == 0:
+        return False
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    from postman.store.bell import Bell
+
+    with Bell(office.store.folder) as bell:
+        while not done():
+            if time.monotonic() >= deadline:
+                return False
+            bell.wait(deadline - time.monotonic())
+            office.store.check_in_place()
+    return True

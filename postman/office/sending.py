@@ -1,0 +1,90 @@
+"""What the office adds to a delivery: attachments, the trusted `pre_send` hooks, and honest warnings."""
+
+from __future__ import annotations
+
+import os
+
+from postman.mail import routes
+from postman.mail.deliver import deliver
+from postman.mail.draft import Draft
+from postman.store import locks, members
+from postman.store.address import parse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Any
+
+    from postman.chart.model import Chart
+    from postman.mail.draft import Receipt
+    from postman.office.office import Office, Path
+
+ASLEEP = {
+    "no_pane": "has no pane",
+    "exited": "has exited",
+    "needs_person": "is waiting for a person",
+    "limited": "has hit a usage limit",
+    "paused": "is paused",
+}
+
+
+def draft(
+    office: Office, to: Sequence[str], body: str, attach: Sequence[Path], options: Mapping[str, Any]
+) -> Draft:
+    by = office.actor
+    details: dict[str, Any] = {}
+    if attach:
+        from postman.mail import attachments
+
+        details["attachments"] = [attachments.attach(office.store, os.fspath(path)) for path in attach]
+    if (member := members.get(office.store, by.address)) and member.worktree:
+        details |= {"worktree": member.worktree, "branch": member.branch}
+    return Draft(by, body, to, details=details, **options)
+
+
+def send(office: Office, draft: Draft) -> Receipt:
+    chart = office.trusted
+    receipt = deliver(office.store, chart, draft, _pre_send(office, chart, draft))
+    warnings = [
+        office.chart_warning,
+        *receipt.warnings,
+        *([] if draft.quiet else _not_woken(office, chart, draft, receipt)),
+    ]
+    return receipt._replace(warnings=[warning for warning in warnings if warning])
+
+
+def _pre_send(office: Office, chart: Chart, draft: Draft) -> Callable[[Draft], Draft] | None:
+    node = chart.node(*draft.by.address[:2])
+    hooks = [
+        hook
+        for hook in (*chart.settings.hooks, *(node.profile.hooks if node else ()))
+        if hook.event == "pre_send"
+    ]
+    if not hooks or os.environ.get("POSTMAN_HOOK") == "pre_send":
+        return None
+    from postman.mail import message as messages
+    from postman.office.hooks import pre_send
+
+    def screen(draft: Draft) -> Draft:
+        # The hook is told whom a reply is for, which the draft leaves to `deliver`.
+        to = [messages.get(office.store, draft.reply_to).labels[0]] if draft.reply_to else draft.to
+        return pre_send(hooks, office.place, draft._replace(to=to))._replace(to=draft.to)
+
+    return screen
+
+
+def _not_woken(office: Office, chart: Chart, draft: Draft, receipt: Receipt) -> list[str]:
+    recipients = [parse(sent.to, draft.by.address.team) for sent in receipt.sent]
+    agents = [recipient for recipient in recipients if routes.is_agent(recipient)]
+    if agents and not locks.held(office.store.folder, locks.DAEMON):
+        return ["the daemon is not running, so the mail is stored and nobody is woken; run `postman start`"]
+    warnings = []
+    for agent in agents:
+        node = chart.node(agent.team, agent.node)
+        states = [each.state for each in members.of_node(office.store, agent) if agent.includes(each.address)]
+        if node and not node.profile.a2a_url and all(state in ASLEEP for state in states):
+            state = next((state for state in states if state != "no_pane"), "no_pane")
+            warnings.append(
+                f"{agent.label(draft.by.address.team)} {ASLEEP[state]}; the mail is stored and waits"
+            )
+    return warnings

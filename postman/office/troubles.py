@@ -1,0 +1,115 @@
+"""What needs a person, most pressing first. Each message ends with what to do."""
+
+from __future__ import annotations
+
+from postman.mail import routes
+from postman.office import trust
+from postman.store import locks, outbox, problems
+from postman.store.problems import Trouble
+from postman.text import counted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+
+    from postman.office.office import Office
+    from postman.office.status import Status
+    from postman.store.address import Address
+    from postman.store.tallies import Tally
+
+
+def find(
+    office: Office, status: Status, teams: Sequence[str], counts: Mapping[Address, Tally]
+) -> list[Trouble]:
+    # Only a running daemon takes back what it reported, so without one that is stale.
+    reported = [
+        each
+        for each in problems.reported(office.store)
+        if status.daemon_running or each.kind == "store_replaced"
+    ]
+    return [
+        *_daemon(office, status),
+        *([Trouble("chart", f"{office.chart_warning}; see `postman check`")] if office.chart_warning else []),
+        *_agents(office, status),
+        *(each for each in reported if each.team in ("", *teams)),
+        *_mail(office, status, teams, counts),
+        *_outbox(office, status),
+        *_trust(office),
+    ]
+
+
+def _daemon(office: Office, status: Status) -> Iterator[Trouble]:
+    if status.daemon_running:
+        return
+    if locks.daemon_pid(office.store.folder):
+        yield Trouble(
+            "daemon_down", "the daemon died, so nobody is woken; run `postman up` or `postman start`"
+        )
+    elif status.outbox or any(node.panes or node.unread for node in status.nodes):
+        yield Trouble(
+            "daemon_down",
+            "the daemon is not running, so nobody is woken; run `postman up` or `postman start`",
+        )
+
+
+def _agents(office: Office, status: Status) -> Iterator[Trouble]:
+    for node in status.nodes:
+        for member in node.members:
+            name = member.address.label(status.team)
+            where = f" in pane {member.pane}" if member.pane else ""
+            why = f": {member.detail}" if member.detail else ""
+            if member.state == "needs_person":
+                yield Trouble("needs_person", f"{name} needs a person{where}{why}", node.team)
+            elif member.state == "exited":
+                yield Trouble(
+                    "exited", f"{name}'s agent has exited{where}; `postman up` starts it again", node.team
+                )
+            elif member.state == "limited":
+                yield Trouble(
+                    "limited", f"{name} is stopped by a usage limit or an API error{why}", node.team
+                )
+        drawn = office.chart.node(node.team, node.name)
+        remote = drawn and drawn.profile.a2a_url
+        if node.state == "no_pane" and (node.unread or node.owes) and status.daemon_running and not remote:
+            name = node.name if node.team == status.team else f"{node.team}:{node.name}"
+            yield Trouble("no_pane", f"{name} has work waiting and no pane; run `postman up`", node.team)
+
+
+def _mail(
+    office: Office, status: Status, teams: Sequence[str], counts: Mapping[Address, Tally]
+) -> Iterator[Trouble]:
+    chart = office.chart
+    for address, tally in counts.items():
+        name, team = address.label(status.team), address.team
+        if team not in teams:
+            continue
+        if address.node == "human" and tally.unread:
+            message = f"{counted(tally.unread, 'message')} for you: `postman pop --as {name}`"
+            yield Trouble("mail_for_human", message, team)
+        elif address.node == "human" and tally.owes:
+            message = f"{counted(tally.owes, 'request')} for you to answer: `postman whoami --as {name}`"
+            yield Trouble("mail_for_human", message, team)
+        elif routes.is_agent(address) and not chart.node(team, address.node) and (tally.unread or tally.owes):
+            holds = f"{counted(tally.unread, 'unread message')} and {counted(tally.owes, 'open request')}"
+            message = f"{name} is no longer in the chart, but has {holds}: `postman inbox --as {name}`"
+            yield Trouble("undrawn", message, team)
+    if status.dead_letters:
+        yield Trouble("dead_letters", f"{counted(status.dead_letters, 'dead letter')}: `postman dead list`")
+
+
+def _outbox(office: Office, status: Status) -> Iterator[Trouble]:
+    for door, destination, queued in status.outbox:
+        for parcel in outbox.waiting(office.store, door, destination):
+            if parcel.error or office.store.now() - parcel.queued_at > 60:
+                cause = parcel.error or f"nothing is serving the {door} door"
+                yield Trouble(
+                    "outbox", f"{counted(queued, 'message')} for {destination} cannot leave yet: {cause}"
+                )
+
+
+def _trust(office: Office) -> Iterator[Trouble]:
+    if changed := [name for name, _, _ in trust.changes(office.chart, office.place)]:
+        names = ", ".join(changed[:4]) + (f" and {len(changed) - 4} more" if changed[4:] else "")
+        yield Trouble(
+            "untrusted", f"not approved, so the earlier values stay in force: {names}; run `postman trust`"
+        )

@@ -1,0 +1,106 @@
+"""Settings that run, type, dial or delete take effect only once a person has seen them.
+
+A cloned repository or a sandboxed agent can write postman.md and the store, so the approved values are kept
+in the user's state folder and read from there alone.
+"""
+
+from __future__ import annotations
+
+import os
+
+from postman.chart.model import Hook, Profile, Settings
+from postman.lean import dumps, loads
+from postman.store.folder import StateFolder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from postman.chart.model import Chart, Node
+    from postman.office.place import Place
+
+    # By owner (a node's name, or "" for the office), then by setting.
+    Values = dict[str, dict[str, Any]]
+
+RECORD = "trust.json"
+OFFICE_KEYS = ("notify", "hooks", "doors", "relay", "retention")
+NODE_KEYS = ("command", "args", "prompt", "allowed_mcp", "hooks", "worktree_setup", "a2a_url")
+PATH_KEYS = ("base_dir", "project_context_path")
+
+
+def wanted(chart: Chart, place: Place) -> Values:
+    """What in this chart needs trust."""
+    values = {"": _set_in(chart.settings, Settings(), OFFICE_KEYS)}
+    for node in chart.nodes.values():
+        values[node.name] = _set_in(node.profile, Profile(), _gated_keys(node.profile, place))
+    return {owner: settings for owner, settings in values.items() if settings}
+
+
+def approved(place: Place) -> Values:
+    try:
+        with open(f"{place.private}/{RECORD}", encoding="utf-8") as file:
+            return dict(loads(file.read())["values"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def approve(place: Place, values: Values) -> None:
+    os.makedirs(place.private, 0o700, exist_ok=True)
+    record = dumps({"version": 1, "chart": os.path.realpath(place.chart), "values": values})
+    StateFolder(place.private).write(RECORD, record.encode(errors="backslashreplace"), sync=True)
+
+
+def changes(chart: Chart, place: Place) -> list[tuple[str, Any, Any]]:
+    """Each setting that differs from what was approved: its name, the approved value, and the chart's."""
+    old, new = approved(place), wanted(chart, place)
+    found = []
+    for owner in ["", *chart.nodes]:
+        before, after = old.get(owner, {}), new.get(owner, {})
+        keys = [key for key in after | before if before.get(key) != after.get(key)]
+        found += [(f"{owner}.{key}" if owner else key, before.get(key), after.get(key)) for key in keys]
+    return found
+
+
+def in_force(chart: Chart, place: Place, values: Values) -> Chart:
+    """The chart, with the approved value in place of every setting that needs trust."""
+    settings = chart.settings._replace(**_restored(values.get("", {}), Settings(), OFFICE_KEYS))
+    nodes = {name: _node_in_force(node, values.get(name, {}), place) for name, node in chart.nodes.items()}
+    return chart._replace(settings=settings, nodes=nodes)
+
+
+def outside(place: Place, path: str) -> bool:
+    """Does it lead out of the project, with links followed?"""
+    project = os.path.realpath(place.project)
+    return os.path.commonpath([project, os.path.realpath(place.resolve(path))]) != project
+
+
+def _node_in_force(node: Node, values: Mapping[str, Any], place: Place) -> Node:
+    keys = [*_gated_keys(node.profile, place), *(key for key in PATH_KEYS if key in values)]
+    if "wake" in values and node.profile.wake != "off":  # turning it off needs nobody's leave
+        keys.append("wake")
+    return node._replace(profile=node.profile._replace(**_restored(values, Profile(), tuple(keys))))
+
+
+def _gated_keys(profile: Profile, place: Place) -> tuple[str, ...]:
+    paths = [key for key in PATH_KEYS if getattr(profile, key) and outside(place, getattr(profile, key))]
+    return (*NODE_KEYS, *paths, *(["wake"] if profile.wake == "type" else []))
+
+
+def _set_in(
+    record: Profile | Settings, defaults: Profile | Settings, keys: tuple[str, ...]
+) -> dict[str, Any]:
+    """As JSON would give them back, so that they compare equal to what was saved."""
+    values = {}
+    for key in keys:
+        value, default = getattr(record, key), getattr(defaults, key)
+        if value != default and (value or default is None):
+            values[key] = loads(dumps([hook._asdict() for hook in value] if key == "hooks" else value))
+    return values
+
+
+def _restored(
+    values: Mapping[str, Any], defaults: Profile | Settings, keys: tuple[str, ...]
+) -> dict[str, Any]:
+    restored = {key: values.get(key, getattr(defaults, key)) for key in keys}
+    return restored | {"hooks": [Hook(**hook) for hook in restored["hooks"]]}

@@ -1,0 +1,84 @@
+"""Hearing that the store changed. A ring is only a hint, so listeners also look again on a slow timer."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self
+
+from watchdog.events import FileCreatedEvent, FileModifiedEvent, FileSystemEvent, FileSystemEventHandler
+from watchdog.observers import Observer
+
+from postman.store.folder import StateFolder
+
+RESCAN = 1.0
+POLL = 0.05
+
+
+class _Watch(FileSystemEventHandler):
+    """One per folder, however many listen: the kernel allows a user few watchers."""
+
+    def __init__(self, path: str) -> None:
+        self.calls: list[Callable[[], object]] = []
+        self.stopped = threading.Event()
+        self.observer = Observer()
+        try:
+            self.observer.schedule(self, path, event_filter=[FileCreatedEvent, FileModifiedEvent])
+            self.observer.start()
+        except OSError:
+            threading.Thread(target=self.poll, daemon=True).start()
+
+    def on_any_event(self, event: FileSystemEvent | None = None) -> None:
+        for call in list(self.calls):
+            with suppress(RuntimeError):  # its event loop has closed
+                call()
+
+    def poll(self) -> None:
+        while not self.stopped.wait(POLL):
+            self.on_any_event()
+
+    def stop(self) -> None:
+        self.stopped.set()
+        # Stopping waits for watchdog's threads, and the reader has mail to print.
+        threading.Thread(target=self.observer.stop, daemon=True).start()
+
+
+_watches: dict[str, _Watch] = {}
+_guard = threading.Lock()
+
+
+class Bell:
+    """Start listening, then look at the store, then `wait`: in that order no ring is missed."""
+
+    def __init__(
+        self, folder: StateFolder, on_ring: Callable[[], object] | None = None, inside: str = "bell"
+    ) -> None:
+        """`on_ring` is called from another thread, in place of waking `wait`."""
+        self.rung = threading.Event()
+        self._call = on_ring or self.rung.set
+        self._path = folder.join(inside)
+        with suppress(OSError):
+            os.close(folder.directory(inside, create=True))
+        with _guard:
+            if self._path not in _watches:
+                _watches[self._path] = _Watch(self._path)
+            _watches[self._path].calls.append(self._call)
+
+    def wait(self, timeout: float = RESCAN) -> bool:
+        rang = self.rung.wait(max(0.0, min(timeout, RESCAN)))
+        if rang:
+            self.rung.clear()
+        return rang
+
+    def close(self) -> None:
+        with _guard:
+            watch = _watches[self._path]
+            watch.calls.remove(self._call)
+            if not watch.calls:
+                _watches.pop(self._path).stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

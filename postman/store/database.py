@@ -1,0 +1,215 @@
+"""The connection: durable transactions, and SQLite's faults in plain words."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+import time
+
+from postman.errors import MachineFault
+from postman.store.folder import StateFolder, link_refused
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import sqlite3
+    from collections.abc import Callable
+    from typing import Any
+else:
+    import _sqlite3 as sqlite3  # the same module, without the date adapters that it takes time to set up
+
+FILE = "store.db"
+VERSION = 1
+LOCK_WAIT = 30.0
+WAL_LIMIT = 256 * 1024  # the first process to open the store reads the whole log
+
+
+class Store:
+    """One connection, for one thread at a time."""
+
+    def __init__(self, home: str, clock: Callable[[], float] = time.time) -> None:
+        self.folder = StateFolder(home)
+        self.path = self.folder.join(FILE)
+        self.now = clock
+        self._depth = 0
+        self._afterwards: list[Callable[[], object]] = []
+        if os.path.islink(home) or os.path.islink(self.path):
+            raise link_refused(home if os.path.islink(home) else self.path)
+        if not os.path.exists(self.path):
+            from postman.store import migrations
+
+            migrations.create(self.folder)
+        self._inode = _inode(self.path)
+        self.connection = self._connect("rw")
+        try:
+            self._prepare()
+        except MachineFault:
+            self._disconnect()
+            raise
+
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        return self._execute(sql, values)[1]
+
+    def row(self, sql: str, *values: object) -> Any:
+        return next(iter(self.rows(sql, *values)), None)
+
+    def value(self, sql: str, *values: object) -> Any:
+        return (self.row(sql, *values) or [None])[0]
+
+    def run(self, sql: str, *values: object) -> int:
+        """Returns how many rows it changed."""
+        return self._execute(sql, values)[0].rowcount
+
+    def insert(self, sql: str, *values: object) -> int:
+        """Returns the new row's number."""
+        return self._execute(sql, values)[0].lastrowid or 0
+
+    def recall(self, key: str) -> Any:
+        return self.value("SELECT value FROM meta WHERE key = ?", key)
+
+    def remember(self, key: str, value: str | float | None) -> None:
+        self.run("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)
+
+    def transaction(self) -> Transaction:
+        """Transactions nest: an inner one can fail alone, and only the outermost commits."""
+        return Transaction(self)
+
+    def afterwards(self, step: Callable[[], object]) -> None:
+        """Run `step` once the transaction is committed. The commit stands even if the step fails."""
+        if step not in self._afterwards:
+            self._afterwards.append(step)
+        if not self._depth:
+            self._finish()
+
+    def check_in_place(self) -> None:
+        """SQLite commits into a deleted file without complaint, as after `git clean -fdx`."""
+        if _inode(self.path) != self._inode:
+            raise MachineFault("store_gone", f"{self.path} was deleted or replaced while in use; try again")
+
+    def close(self) -> None:
+        try:
+            if os.path.getsize(f"{self.path}-wal") > WAL_LIMIT:
+                self.run("PRAGMA busy_timeout = 0")
+                self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        except (OSError, MachineFault):
+            pass  # the next one to close will do it
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        """A read-only connection closes last, so that the log stays: a read-only sandbox needs it."""
+        last = None
+        try:
+            last = self._connect("ro")
+            last.execute("PRAGMA user_version").fetchall()
+        except (MachineFault, sqlite3.Error):
+            pass
+        self.connection.close()
+        if last:
+            last.close()
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        escaped = self.path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+        try:
+            return sqlite3.connect(
+                f"file:{escaped}?mode={mode}",
+                timeout=LOCK_WAIT,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=True,
+            )
+        except sqlite3.Error as error:
+            raise fault(self.path, error) from error
+
+    def _prepare(self) -> None:
+        version = self.value("PRAGMA user_version")
+        self.run("PRAGMA synchronous = FULL")
+        if sys.platform == "darwin":
+            self.run("PRAGMA fullfsync = ON")
+        if version != VERSION:
+            from postman.store import migrations
+
+            migrations.upgrade(self, version)
+
+    def _execute(self, sql: str, values: tuple[object, ...]) -> tuple[sqlite3.Cursor, list[Any]]:
+        retries = 200
+        while True:
+            try:
+                cursor = self.connection.execute(sql, values)
+                return cursor, cursor.fetchall()
+            except sqlite3.Error as error:
+                # A read-only reader meets this while a writer rebuilds the log's index.
+                if getattr(error, "sqlite_errorname", "") != "SQLITE_READONLY_RECOVERY" or not retries:
+                    raise fault(self.path, error) from error
+            retries -= 1
+            time.sleep(0.01)
+
+    def _finish(self) -> None:
+        steps, self._afterwards = self._afterwards, []
+        for step in steps:
+            try:
+                step()
+            except (OSError, MachineFault):
+                pass  # copies are rebuilt when read, and listeners rescan on a timer
+
+
+class Transaction:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def __enter__(self) -> None:
+        store = self.store
+        store.run("SAVEPOINT nested" if store._depth else "BEGIN IMMEDIATE")
+        store._depth += 1
+        self.steps_before = len(store._afterwards)
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        store = self.store
+        store._depth -= 1
+        if failure:
+            self._undo()
+        elif store._depth:
+            store.run("RELEASE nested")
+        else:
+            try:
+                store.run("COMMIT")
+                store.check_in_place()
+            except MachineFault:
+                self._undo()
+                raise
+            store._finish()
+
+    def _undo(self) -> None:
+        store = self.store
+        del store._afterwards[self.steps_before :]
+        if not store.connection.in_transaction:  # a full disk rolls back by itself
+            return
+        if store._depth:
+            store.run("ROLLBACK TO nested")
+            store.run("RELEASE nested")
+        else:
+            store.run("ROLLBACK")
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return None
+    return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
+
+
+def fault(path: str, error: sqlite3.Error) -> MachineFault:
+    name = [*getattr(error, "sqlite_errorname", "").split("_"), ""][1]
+    code, cause = {
+        "FULL": ("disk_full", "cannot be written: the disk is full. Free some space and try again"),
+        "IOERR": ("disk_error", f"cannot be used: {error}. Is the disk full, or over its quota?"),
+        "READONLY": (
+            "store_read_only",
+            "is read-only here. Allow writing to its folder; see `postman doctor`",
+        ),
+        "CANTOPEN": ("store_unreadable", "cannot be opened. Is its folder read-only, or someone else's?"),
+        "BUSY": ("store_locked", f"was locked by another process for {LOCK_WAIT:.0f} s. Try again"),
+        "CORRUPT": ("store_damaged", "is damaged, and was left untouched. See `postman restore`"),
+        "NOTADB": ("store_damaged", "is damaged, and was left untouched. See `postman restore`"),
+    }.get(name, ("store_failed", f"failed: {error}"))
+    return MachineFault(code, f"the store {path} {cause}")

@@ -1,0 +1,55 @@
+"""File locks tell who is alive. Process ids cannot: inside a sandbox they mean nothing."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+
+from postman.store.address import new_id
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from postman.store.folder import StateFolder
+
+DAEMON = "daemon"
+
+
+class Presence:
+    """A lock with a name of its own, held until it is released or its process dies."""
+
+    def __init__(self, folder: StateFolder) -> None:
+        self.name = new_id("p-")
+        self._folder = folder
+        self._file = folder.open(f"locks/{self.name}", os.O_RDWR | os.O_CREAT)
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+
+    def release(self) -> None:
+        try:
+            self._folder.remove(f"locks/{self.name}")
+        finally:
+            os.close(self._file)
+
+
+def held(folder: StateFolder, name: str | None) -> bool:
+    if not name:
+        return False
+    try:
+        file = folder.open(f"locks/{name}")
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(file)
+    return False
+
+
+def daemon_pid(folder: StateFolder) -> int | None:
+    """Written once the daemon is ready. A clean stop erases it, so a pid with no lock means a crash."""
+    try:
+        with open(folder.open(f"locks/{DAEMON}"), "rb") as file:
+            return int(file.read(20))
+    except (FileNotFoundError, ValueError):
+        return None

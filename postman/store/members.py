@@ -1,0 +1,46 @@
+"""Which pane each member has, and what its agent was last seen doing."""
+
+from __future__ import annotations
+
+from postman.lean import NamedTuple
+from postman.store.address import Address
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from postman.store.database import Store
+
+
+class Member(NamedTuple):
+    address: Address
+    server: str
+    pane: str
+    state: str
+    detail: str
+    worktree: str
+    branch: str
+
+
+def _select(store: Store, where: str, *values: object) -> list[Member]:
+    columns = "team, node, member, server, pane, state, detail, worktree, branch"
+    rows = store.rows(f"SELECT {columns} FROM members WHERE {where}", *values)
+    return [Member(Address(*row[:3]), *row[3:]) for row in rows]
+
+
+def everyone(store: Store) -> list[Member]:
+    return _select(store, "1")
+
+
+def of_node(store: Store, address: Address) -> list[Member]:
+    return _select(store, "team = ? AND node = ?", address.team, address.node)
+
+
+def get(store: Store, address: Address) -> Member | None:
+    return next(iter(_select(store, "team = ? AND node = ? AND member = ?", *address)), None)
+
+
+def in_pane(store: Store, server: str, pane: str) -> Member | None:
+    return next(iter(_select(store, "server = ? AND pane = ?", server, pane)), None)
+
+
+def teams(store: Store) -> list[str]:
+    return [name for (name,) in store.rows("SELECT name FROM teams ORDER BY name")]

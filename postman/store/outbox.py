@@ -1,0 +1,57 @@
+"""All that leaves the office waits here, in order per destination, until its door has got it out."""
+
+from __future__ import annotations
+
+from postman.lean import NamedTuple, dumps, loads
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from postman.store.database import Store
+
+
+class Parcel(NamedTuple):
+    seq: int
+    door: str
+    destination: str
+    message: str
+    payload: Any
+    queued_at: float
+    attempts: int
+    next_at: float
+    error: str
+
+
+def put(store: Store, door: str, destination: str, message: str = "", payload: object = None) -> None:
+    store.run(
+        "INSERT INTO outbox (door, destination, message, payload, queued_at) VALUES (?, ?, ?, ?, ?)",
+        *(door, destination, message, dumps(payload), store.now()),
+    )
+    store.afterwards(store.folder.ring)
+
+
+def queues(store: Store) -> list[tuple[str, str, int]]:
+    """Door, destination, and how many parcels wait for it."""
+    return store.rows("SELECT door, destination, queued FROM outbox_queues")
+
+
+def waiting(store: Store, door: str, destination: str, limit: int = 1, after: int = 0) -> list[Parcel]:
+    rows = store.rows(
+        "SELECT * FROM outbox WHERE door = ? AND destination = ? AND seq > ? ORDER BY seq LIMIT ?",
+        *(door, destination, after, limit),
+    )
+    return [Parcel(*row)._replace(payload=loads(row[4])) for row in rows]
+
+
+def postpone(store: Store, parcel: Parcel, until: float, error: str) -> None:
+    store.run(
+        "UPDATE outbox SET attempts = attempts + 1, next_at = ?, error = ? WHERE seq = ?",
+        until,
+        error,
+        parcel.seq,
+    )
+
+
+def remove(store: Store, parcel: Parcel) -> None:
+    store.run("DELETE FROM outbox WHERE seq = ?", parcel.seq)
