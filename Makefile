@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 INSTALL := -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # Suites that need Node, root, a server or many minutes have their own targets.
-APART := agents differential doors hosts install torture fuzz
+APART := agents differential doors hosts install torture
 
 .PHONY: demo test lint bench tmux test-agents test-doors test-hosts test-install test-mermaid torture fuzz
 
@@ -20,12 +20,15 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-agents test-doors test-hosts test-install: test-%: .venv/dev tmux
+test-agents: .venv/dev tmux
+	tests/agents/install
+	tests/agents/offline pytest tests/agents
+
+test-doors test-hosts test-install: test-%: .venv/dev tmux
 	sh tests/$*/setup.sh
 	$(PYTEST) -q tests/$*
 
-test-mermaid: .venv/dev
-	sh tests/differential/setup.sh
+test-mermaid: .venv/dev .cache/mermaid/installed
 	$(PYTEST) -q tests/differential
 
 torture: .venv/dev tmux
@@ -51,4 +54,9 @@ tmux:
 
 .venv/dev: .venv/ready
 	$(BIN)/python $(INSTALL) -e '.[all,dev]'
+	@touch $@
+
+.cache/mermaid/installed: tests/differential/package.json
+	mkdir -p $(@D) && cp $< $(@D)/
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund
 	@touch $@

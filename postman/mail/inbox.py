@@ -141,7 +141,8 @@ class Claim:
 
     def _put_back(self, message: Message) -> None:
         self.store.run(
-            "UPDATE messages SET state = 'unread', claim = NULL, redelivered = 1, announced_at = NULL WHERE seq = ?",
+            "UPDATE messages SET state = 'unread', claim = NULL, redelivered = 1, announced_at = NULL"
+            " WHERE seq = ?",
             message.seq,
         )
         journal.record(self.store, self.by, "unread", message.id, message.sender.node, reason="output failed")

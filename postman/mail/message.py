@@ -62,7 +62,11 @@ def find(store: Store, id: str) -> Message | None:
 
 
 def get(store: Store, id: str) -> Message:
-    if message := find(store, id.strip()):
+    """By an id that someone typed, which may be the one that it had before `import`."""
+    id = id.strip()
+    if message := find(store, id) or find(
+        store, store.value("SELECT id FROM former_ids WHERE former = ?", id)
+    ):
         return message
     raise BadInput(
         "unknown_id", f"no message has the id {one_line(id, 80)}; see `postman inbox` or `postman status`"

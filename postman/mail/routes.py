@@ -65,6 +65,10 @@ def resolve(chart: Chart, sender: Address, to: Sequence[str], teams: Sequence[st
     names = [name.strip() for item in to for name in item.split(",") if name.strip()]
     found: list[Address] = []
     for name in names or [_entry_for(chart, sender)]:
+        if name.startswith(("@parent", "@child")):
+            from postman.chart.relatives import spelled_out
+
+            name = spelled_out(chart, sender.team, name)
         found += _group(chart, sender, fold(name[1:])) if name[0] == "@" else [parse(name, sender.team)]
     for recipient in found:
         if sender.node != "postman":  # a notice must reach an asker that is no longer drawn

@@ -56,7 +56,11 @@ def user_state() -> str:
 
 def user_charts() -> list[str]:
     base = _xdg("XDG_CONFIG_HOME", "~/.config")
-    return [f"{base}/postman/{CHART}", f"{base}/tmux-a2a-postman/{CHART}"]
+    return [
+        f"{base}/postman/{CHART}",
+        f"{base}/tmux-a2a-postman/{CHART}",
+        f"{base}/tmux-a2a-postman/postman.toml",
+    ]
 
 
 def own_pane() -> tuple[str, str] | None:

@@ -47,6 +47,9 @@ CREATE INDEX awaited ON slots (asker_team, asker_node, seq) WHERE state = 'open'
 CREATE INDEX deadlines ON slots (due_at) WHERE state = 'open' AND due_at IS NOT NULL;
 CREATE INDEX across_teams ON slots (asker_team) WHERE state = 'open' AND asker_team != holder_team;
 
+-- What imported mail was called. A row outlives its message, so a second import brings no pruned mail back.
+CREATE TABLE former_ids (former TEXT PRIMARY KEY, id TEXT NOT NULL) WITHOUT ROWID;
+
 CREATE TABLE keys (
     team TEXT, sender TEXT, key TEXT, digest TEXT NOT NULL, receipt TEXT NOT NULL,
     PRIMARY KEY (team, sender, key)
