@@ -51,7 +51,7 @@ def launch(wishes: Wishes) -> Launch:
     }
     waiter = {
         "type": "command",
-        "command": wishes.hook(WAIT, "claude"),
+        "command": f"exec {wishes.hook(WAIT, 'claude')}",  # so that its parent is the agent
         "asyncRewake": True,
         "timeout": 86400,
     }

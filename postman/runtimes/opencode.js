@@ -25,6 +25,16 @@ export const Postman = async ({ client, directory }, options) => {
       child.stdin.end(JSON.stringify({ session_id: session, cwd: directory, ...subagent, ...fields }))
     })
 
+  // An event cannot add to the conversation, so a start is reported with the next prompt or tool result.
+  const briefing = async (id) => {
+    const source = compacted.delete(id) ? "compact" : id === options.resume ? "resume" : "startup"
+    if (subagents.has(id) || (started.has(id) && source !== "compact")) return {}
+    started.add(id)
+    return hook("SessionStart", id, { source })
+  }
+
+  const contextOf = (answers) => answers.flatMap((answer) => answer.additionalContext ?? []).join("\n\n")
+
   const turnEnded = async (id) => {
     if (subagents.has(id) || halted.delete(id)) return
     const answer = await hook("Stop", id, { stop_hook_active: continued.delete(id) })
@@ -55,14 +65,11 @@ export const Postman = async ({ client, directory }, options) => {
     "chat.message": async ({ sessionID: id }, { parts }) => {
       if (subagents.has(id)) return
       halted.delete(id)
-      const answers = []
-      const source = compacted.delete(id) ? "compact" : id === options.resume ? "resume" : "startup"
-      if (source === "compact" || !started.has(id)) answers.push(await hook("SessionStart", id, { source }))
-      started.add(id)
       const prompt = parts.find((part) => part.type === "text")
       if (!prompt) return
+      const answers = [await briefing(id)]
       if (!continued.has(id)) answers.push(await hook("UserPromptSubmit", id, { prompt: prompt.text }))
-      const text = answers.flatMap((answer) => answer.additionalContext ?? []).join("\n\n")
+      const text = contextOf(answers)
       if (text) parts.push({ ...prompt, id: `${prompt.id}0`, text, synthetic: true })
     },
 
@@ -75,8 +82,9 @@ export const Postman = async ({ client, directory }, options) => {
     "tool.execute.after": async ({ tool, sessionID, args }, result) => {
       const fields = { tool_name: tool, tool_input: args, tool_response: result.output }
       const answer = await hook("PostToolUse", sessionID, fields)
+      const context = contextOf([await briefing(sessionID), answer])
       result.output = answer.updatedToolOutput ?? result.output
-      if (answer.additionalContext) result.output += `\n\n${answer.additionalContext}`
+      if (context) result.output += `\n\n${context}`
     },
 
     "experimental.text.complete": async ({ sessionID }, output) => {

@@ -14,7 +14,7 @@ MAIL_VERBS = ("send", "reply", "pop", "ask", "wait", "inbox", "show", "unread", 
 READING_VERBS = ("status", "whoami", "check", "thread", "search", "log", "graph")
 PERMITTED = tuple(f"postman {verb}" for verb in MAIL_VERBS + READING_VERBS)
 
-HOOK_SECONDS = 120  # above any turn hook's own limit, so that postman is the one to report a timeout
+HOOK_SECONDS = 600  # generous, so that a turn hook's own limit is the one that counts
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from postman.lean import NamedTuple, dumps, loads
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    pass
+    from typing import Any
 
 WAIT = "Wait"  # not a CLI's event: Claude Code runs it in the background, and wakes when it exits 2
 
@@ -33,3 +35,112 @@ EVENTS = {
     },
     "opencode": _COMMON | {"ModelOutput": "model_output"},  # as opencode.js names them
 }
+
+# Replacing the model's words has no hook in these two. Every other turn hook works in all four.
+UNSUPPORTED = {"claude": ("transform_llm_output",), "codex": ("transform_llm_output",)}
+
+
+class Call(NamedTuple):
+    """One hook call, in the same terms for every CLI."""
+
+    agent: str
+    event: str
+    moment: str
+    session: str
+    transcript: str
+    source: str  # why a session starts: startup, resume, clear or compact
+    subagent: bool
+    continued: bool  # this turn was already kept from ending
+    tool: str
+    tool_input: Any
+    tool_result: Any
+    text: str  # the prompt, or the model's words
+    raw: dict[str, Any]
+
+
+class Answer(NamedTuple):
+    context: str = ""  # for the model to read
+    block: str = ""  # why the tool may not run, or the turn may not end
+    tool_input: Any = None
+    tool_result: str | None = None
+    text: str | None = None
+
+
+def parse(agent: str, event: str, raw: dict[str, Any]) -> Call:
+    def text(*keys: str) -> str:
+        return next((raw[key] for key in keys if isinstance(raw.get(key), str)), "")
+
+    moment = EVENTS[agent][event]
+    if event == "AfterModel":
+        words = raw["llm_response"].get("text", "")
+    else:
+        words = (
+            text("prompt")
+            if moment == "prompt"
+            else text("last_assistant_message", "prompt_response", "text")
+        )
+    return Call(
+        agent=agent,
+        event=event,
+        moment=moment,
+        session=text("session_id"),
+        transcript=text("transcript_path"),
+        source=text("source"),
+        subagent=bool(raw.get("agent_id")),
+        continued=bool(raw.get("stop_hook_active")),
+        tool=text("tool_name"),
+        tool_input=raw.get("tool_input"),
+        tool_result=raw.get("tool_response", raw.get("error")),
+        text=words,
+        raw=raw,
+    )
+
+
+def result_text(call: Call) -> str:
+    """A tool's result as text, whatever the CLI wraps it in."""
+    result = call.tool_result
+    if isinstance(result, dict) and "stdout" in result:
+        return "\n".join(filter(None, (result["stdout"], result.get("stderr"))))
+    if isinstance(result, dict):
+        result = result.get("llmContent", result)
+    return result if isinstance(result, str) else dumps(result)
+
+
+def render(call: Call, answer: Answer) -> dict[str, Any]:
+    """What the hook prints; nothing when there is nothing to say."""
+    top: dict[str, Any] = {}
+    inner: dict[str, Any] = {"additionalContext": answer.context} if answer.context else {}
+    if answer.block and call.event == "PreToolUse":
+        inner |= {"permissionDecision": "deny", "permissionDecisionReason": answer.block}
+    elif answer.block:
+        top = {"decision": "block", "reason": answer.block}
+    elif answer.tool_input is not None:
+        inner["tool_input" if call.agent == "gemini" else "updatedInput"] = answer.tool_input
+        if call.agent == "codex":  # it takes a rewrite only with this word, and still asks as it would have
+            inner["permissionDecision"] = "allow"
+    elif answer.tool_result is not None and call.agent in ("codex", "gemini"):
+        # These show the model a refusal's reason in place of the result.
+        return {
+            "decision": "block",
+            "reason": f"{answer.tool_result}\n\n{answer.context}".strip() or "(empty)",
+        }
+    elif answer.tool_result is not None:
+        inner["updatedToolOutput"] = _reshaped(call.tool_result, answer.tool_result)
+    elif answer.text is not None and call.agent == "gemini":
+        first = call.raw["llm_response"]["candidates"][0] | {
+            "content": {"role": "model", "parts": [answer.text]}
+        }
+        inner["llm_response"] = call.raw["llm_response"] | {"text": answer.text, "candidates": [first]}
+    elif answer.text is not None:
+        top = {"text": answer.text}
+    return top | ({"hookSpecificOutput": {"hookEventName": call.event, **inner}} if inner else {})
+
+
+def _reshaped(original: Any, text: str) -> Any:
+    """Claude Code wants a new result in the shape of the tool's own, which `result_text` gave as JSON."""
+    if isinstance(original, dict) and "stdout" in original:
+        return original | {"stdout": text, "stderr": ""}
+    try:
+        return text if isinstance(original, str) else loads(text)
+    except ValueError:
+        return text

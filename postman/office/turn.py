@@ -1,0 +1,159 @@
+"""What postman says to an agent within its turn, through its CLI's hooks. It announces mail and never claims it."""
+
+from __future__ import annotations
+
+from postman.chart.model import TURN_EVENTS
+from postman.lean import dumps, loads
+from postman.mail import inbox, slots
+from postman.runtimes.wire import Answer
+from postman.store import journal, members, sessions, tallies
+from postman.text import counted, one_line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from postman.mail.message import Message
+    from postman.office.office import Office
+    from postman.runtimes.wire import Call
+
+READ_IT = "Read it with: postman pop"
+PAUSED = "postman: a person has paused you. End your turn now, with no more tool calls; you will be woken."
+
+PUSHES_PER_MESSAGE = 2
+PUSHES_PER_TURN = 6
+LONGEST_CONTEXT = 9000  # characters; past about this, a CLI shows the model only a preview
+LOOK_AHEAD = 200
+
+
+def respond(office: Office, call: Call) -> Answer:
+    """A fault in postman's own part must not undo what the chart's hooks decided."""
+    turn = _Turn(office, call)
+    charted = turn.chart_hooks()
+    try:
+        return turn.answer(charted)
+    except Exception as error:
+        journal_fault(office, call.event, error)
+        return charted._replace(block="") if call.moment == "turn_end" else charted
+
+
+def journal_fault(office: Office, event: str, error: Exception) -> None:
+    try:
+        cause = one_line(str(error) or repr(error))
+        journal.record(office.store, office.anyone, "hook_failed", hook=one_line(event, 40), error=cause)
+    except Exception:
+        pass  # the store itself is at fault, and every other command will say so
+
+
+class _Turn:
+    def __init__(self, office: Office, call: Call) -> None:
+        self.office, self.store, self.call = office, office.store, call
+        self.me = office.actor.address
+        self.chart = office.trusted
+        self.node = self.chart.node(self.me.team, self.me.node)
+
+    def chart_hooks(self) -> Answer:
+        own = self.node.profile.hooks if self.node else ()
+        if hooks := [hook for hook in (*self.chart.settings.hooks, *own) if hook.event in TURN_EVENTS]:
+            from postman.office import turn_hooks
+
+            return turn_hooks.run(self.office, hooks, self.call)
+        return Answer()
+
+    def answer(self, charted: Answer) -> Answer:
+        self.note_session()
+        moment, words = self.call.moment, ""
+        if moment == "turn_end":
+            return Answer(block=self.keep_going(charted.block))
+        if moment == "session_start":
+            words = self.briefing()
+        elif moment == "prompt" and self.call.agent == "gemini":  # it has no event for "was compressed"
+            from postman.office.briefing import obligations
+
+            words = obligations(self.store, self.me)
+        elif moment == "after_tool":
+            words = PAUSED if self.paused() else self.urgent_mail()
+        return charted._replace(context="\n\n".join(filter(None, [words, charted.context])))
+
+    def note_session(self) -> None:
+        call, known = self.call, sessions.get(self.store, self.me)
+        changes = {"asking": one_line(call.tool or "a tool", 60) if call.moment == "permission" else ""}
+        if call.moment == "session_start" and call.session != known.id:
+            changes |= {"id": "", "transcript": ""}  # a CLI cannot resume a conversation that had no turn
+        elif call.session and not call.subagent and call.moment not in ("session_start", "session_end"):
+            changes |= {"agent": call.agent, "id": call.session, "transcript": call.transcript}
+        sessions.update(self.store, self.me, **changes)
+        if call.moment == "permission":
+            journal.record(self.store, self.office.actor, "needs_person", tool=changes["asking"])
+
+    def briefing(self) -> str:
+        from postman.office import briefing
+
+        whole = briefing.briefing(self.office, self.me)
+        if len(whole) <= LONGEST_CONTEXT:
+            briefing.mark_seen(self.store, self.me, briefing.standing(self.office, self.me))
+            return whole
+        briefing.forget(self.store, self.me)
+        owed = briefing.obligations(self.store, self.me)[:LONGEST_CONTEXT]
+        return f"You are {self.me.label('main')}. Run `postman whoami` for your briefing.\n\n{owed}"
+
+    def paused(self) -> bool:
+        member = members.get(self.store, self.me)
+        return bool(member and member.state == "paused")
+
+    def unread(self) -> list[Message]:
+        """The first of the mail that may wake this member."""
+        if self.call.subagent or (self.node and self.node.profile.wake == "off"):
+            return []
+        found = []
+        for index, message in enumerate(inbox.waiting(self.store, self.chart, self.me)):
+            if index == LOOK_AHEAD or (self.call.moment == "after_tool" and not message.urgent):
+                break
+            if not message.quiet:
+                found.append(message)
+        return found
+
+    def urgent_mail(self) -> str:
+        urgent = self.unread()
+        if not urgent or not self.push(f"urgent {urgent[-1].id}", 1):
+            return ""
+        inbox.mark_announced(self.store, self.office.actor, urgent, "hook")
+        return f"postman: you have urgent mail. {READ_IT}"
+
+    def keep_going(self, charted: str) -> str:
+        if not self.call.continued:
+            self.push("turn", 0)
+        if self.paused() or self.pushes().get("turn", 0) >= PUSHES_PER_TURN:
+            return ""
+        if reason := charted or self.unread_mail() or self.unanswered():
+            self.push("turn", PUSHES_PER_TURN)
+        return reason
+
+    def unread_mail(self) -> str:
+        unread = self.unread()
+        if not unread or not self.push(f"unread {unread[0].id}", PUSHES_PER_MESSAGE):
+            return ""
+        inbox.mark_announced(self.store, self.office.actor, unread, "hook")
+        return f"You have mail ({counted(len(unread), 'message')}). {READ_IT}"
+
+    def unanswered(self) -> str:
+        if tallies.of(self.store, self.me).awaits:
+            return ""
+        for slot in slots.owed(self.store, self.me, 20):
+            if slot.stage == "read" and self.push(f"owed {slot.id}", PUSHES_PER_MESSAGE):
+                return (
+                    f"You have not answered {slot.id}, and its sender cannot see your screen. Finish the work and run "
+                    f"`postman reply {slot.id} -m TEXT`; begin the text with BLOCKED if you cannot go on."
+                )
+        return ""
+
+    def pushes(self) -> dict[str, int]:
+        return dict(loads(sessions.get(self.store, self.me).pushes))
+
+    def push(self, cause: str, most: int) -> bool:
+        """Count one more push for that cause, unless it has had its share. A share of 0 starts it afresh."""
+        counts = self.pushes()
+        count = counts.pop(cause, 0)
+        if most and count >= most:
+            return False
+        counts |= {cause: count + 1} if most else {}
+        sessions.update(self.store, self.me, pushes=dumps(dict(list(counts.items())[-100:])))
+        return True

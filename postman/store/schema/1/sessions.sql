@@ -1,0 +1,14 @@
+-- What each member's hooks last said about its agent's conversation.
+CREATE TABLE sessions (
+    team TEXT, node TEXT, member INTEGER,
+    agent TEXT NOT NULL,
+    cwd TEXT NOT NULL,  -- where it was launched; some CLIs resume only from there
+    id TEXT NOT NULL,  -- empty until the conversation has had a turn
+    transcript TEXT NOT NULL,
+    asking TEXT NOT NULL,  -- the tool for which it asks a person's permission
+    pushes TEXT NOT NULL,  -- JSON: how often each message has kept a turn from ending
+    PRIMARY KEY (team, node, member)
+) WITHOUT ROWID;
+
+-- The Codex conversations that have called from each pane.
+CREATE TABLE claimants (pane TEXT, session TEXT, PRIMARY KEY (pane, session)) WITHOUT ROWID;
