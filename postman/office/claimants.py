@@ -31,7 +31,7 @@ def refuse_shared_pane(store: Store) -> None:
     if rivals:
         raise BadInput(
             "no_identity",
-            f"two live Codex conversations claim pane {here[1]}: plain `codex` shares one background server, so "
+            f"two live Codex conversations claim pane {here[1]}: plain `codex` shares one server, so "
             "postman cannot tell them apart. Start each with `postman exec NODE`, or `codex --no-daemon`",
         )
 

@@ -115,7 +115,8 @@ def _workplace(
     with store.transaction():
         store.run(
             "INSERT INTO members (team, node, member, worktree, branch) VALUES (?, ?, ?, ?, ?)"
-            " ON CONFLICT (team, node, member) DO UPDATE SET worktree = excluded.worktree, branch = excluded.branch",
+            " ON CONFLICT (team, node, member) DO UPDATE"
+            " SET worktree = excluded.worktree, branch = excluded.branch",
             *member,
             *((str(tree.path), tree.branch) if tree else ("", "")),
         )

@@ -1,4 +1,4 @@
-"""What postman says to an agent within its turn, through its CLI's hooks. It announces mail and never claims it."""
+"""What postman says to an agent through its CLI's hooks. It announces mail and never claims it."""
 
 from __future__ import annotations
 
@@ -140,8 +140,8 @@ class _Turn:
         for slot in slots.owed(self.store, self.me, 20):
             if slot.stage == "read" and self.push(f"owed {slot.id}", PUSHES_PER_MESSAGE):
                 return (
-                    f"You have not answered {slot.id}, and its sender cannot see your screen. Finish the work and run "
-                    f"`postman reply {slot.id} -m TEXT`; begin the text with BLOCKED if you cannot go on."
+                    f"You have not answered {slot.id}, and its sender cannot see your screen. Finish, and run "
+                    f"`postman reply {slot.id} -m TEXT`; begin with BLOCKED if you cannot go on."
                 )
         return ""
 

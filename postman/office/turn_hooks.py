@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from postman.chart.model import TURN_EVENTS, Chart, Hook, Node, Problem
+from postman.chart.model import OUTSIDE, TURN_EVENTS, Chart, Hook, Node, Problem
 from postman.errors import MachineFault
 from postman.office import hooks
 from postman.office.office import Office
-from postman.runtimes import wire
+from postman.runtimes import NAMES, wire
 from postman.runtimes.wire import Answer, Call
 from postman.store import journal
+from postman.text import nearest
 
 # The chart's events at each moment of a turn, in the order in which they run.
 EVENTS = {
@@ -44,8 +45,17 @@ def run(office: Office, charted: Sequence[Hook], call: Call) -> Answer:
 
 
 def problems(chart: Chart) -> Iterator[Problem]:
-    """Turn hooks that cannot take effect, for `check`."""
+    """For `check`: agents that postman does not know, and turn hooks that cannot take effect."""
     for node in chart.nodes.values():
+        if node.profile.agent not in ("", *NAMES):
+            known = nearest(node.profile.agent, NAMES) or ", ".join(NAMES)
+            yield Problem(
+                "warning",
+                node.line,
+                f"{node.name}'s agent is not one that postman knows; use {known}, or `command`",
+            )
+        if node.name in OUTSIDE or node.profile.archived:
+            continue
         events = {hook.event for hook in (*chart.settings.hooks, *node.profile.hooks)}
         for event in TURN_EVENTS:
             if event in events and (why := _obstacle(node, event)):
@@ -57,7 +67,7 @@ def problems(chart: Chart) -> Iterator[Problem]:
 def _obstacle(node: Node, event: str) -> str:
     profile = node.profile
     if profile.command or profile.a2a_url:
-        return f"postman wires hooks only into an `agent`, and this node has {'a `command`' if profile.command else 'an `a2a_url`'}"
+        return "postman wires hooks only into an `agent`, not into a `command` or an `a2a_url`"
     if profile.agent:
         return f"{profile.agent} has no such hook" if event in wire.UNSUPPORTED.get(profile.agent, ()) else ""
     lacking = [agent for agent, events in wire.UNSUPPORTED.items() if event in events]
