@@ -12,18 +12,30 @@ if TYPE_CHECKING:
 
 class Member(NamedTuple):
     address: Address
-    server: str
-    pane: str
-    state: str
-    detail: str
-    worktree: str
-    branch: str
+    server: str = ""
+    pane: str = ""
+    state: str = "no_pane"
+    detail: str = ""
+    worktree: str = ""
+    branch: str = ""
+    occupant: str = ""
+    rivals: str = ""
+    carry_on: bool = False
+    restarts: str = ""
 
 
 def _select(store: Store, where: str, *values: object) -> list[Member]:
-    columns = "team, node, member, server, pane, state, detail, worktree, branch"
-    rows = store.rows(f"SELECT {columns} FROM members WHERE {where}", *values)
+    rows = store.rows(f"SELECT * FROM members WHERE {where}", *values)
     return [Member(Address(*row[:3]), *row[3:]) for row in rows]
+
+
+def update(store: Store, address: Address, **changes: object) -> None:
+    columns = ", ".join(f"{column} = ?" for column in changes)
+    with store.transaction():
+        store.run("INSERT OR IGNORE INTO members (team, node, member) VALUES (?, ?, ?)", *address)
+        where = "team = ? AND node = ? AND member = ?"
+        store.run(f"UPDATE members SET {columns} WHERE {where}", *changes.values(), *address)
+        store.afterwards(store.ring)
 
 
 def everyone(store: Store) -> list[Member]:
@@ -44,3 +56,7 @@ def in_pane(store: Store, server: str, pane: str) -> Member | None:
 
 def teams(store: Store) -> list[str]:
     return [name for (name,) in store.rows("SELECT name FROM teams ORDER BY name")]
+
+
+def add_team(store: Store, team: str) -> None:
+    store.run("INSERT OR IGNORE INTO teams (name) VALUES (?)", team)

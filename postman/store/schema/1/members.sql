@@ -1,4 +1,7 @@
-CREATE TABLE teams (name TEXT PRIMARY KEY, server TEXT NOT NULL DEFAULT '', session TEXT NOT NULL DEFAULT '');
+CREATE TABLE teams (
+    name TEXT PRIMARY KEY,
+    agent TEXT NOT NULL DEFAULT ''  -- the last `up --agent`
+);
 
 -- One row for each member that has had a pane.
 CREATE TABLE members (
@@ -9,5 +12,12 @@ CREATE TABLE members (
     detail TEXT NOT NULL DEFAULT '',
     worktree TEXT NOT NULL DEFAULT '',
     branch TEXT NOT NULL DEFAULT '',
+    occupant TEXT NOT NULL DEFAULT '',  -- tells one living agent from the next
+    rivals TEXT NOT NULL DEFAULT '',  -- other panes whose agents' commands seem to come from this one
+    carry_on INTEGER NOT NULL DEFAULT 0,  -- its work was cut short, by a pause or a crash
+    restarts TEXT NOT NULL DEFAULT '',  -- when, for the last few
     PRIMARY KEY (team, node, member)
 ) WITHOUT ROWID;
+
+-- An empty node is the whole team.
+CREATE TABLE pauses (team TEXT, node TEXT, since REAL NOT NULL, PRIMARY KEY (team, node)) WITHOUT ROWID;
