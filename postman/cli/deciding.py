@@ -1,0 +1,20 @@
+"""What `approve` and `deny` share."""
+
+from postman.cli.call import Call
+from postman.cli.verb import Flag
+from postman.office import approval
+
+DECISION = (
+    Flag("id", "The request to run a command.", "ID", required=True),
+    Flag("--message", "A comment for the one who asked.", "TEXT", short="-m", to="comment"),
+)
+
+
+def decide(call: Call, id: str, approved: bool, comment: str | None) -> None:
+    receipt = approval.decide(call.office, id, approved, comment or "")
+    command = approval.get(call.office.store, id).command
+    word = "approved" if approved else "denied"
+    call.result(
+        receipt.to_json() | {"decision": word, "command": command.line},
+        f"{word} for {receipt.sent[0].to}: {command.line}",
+    )

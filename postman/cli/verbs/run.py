@@ -1,0 +1,111 @@
+import os
+import sys
+from typing import TextIO
+
+from postman.cli.call import Call, note, on_terminal, write_json
+from postman.cli.verb import Flag, verb
+from postman.cli.waiting import WITHOUT_TERMINAL
+from postman.clock import seconds, span
+from postman.errors import BadInput, Refused
+from postman.office import approval, evidence
+from postman.office.command import Command, Sink, check
+
+NOT_RUN = 125
+
+
+@verb(
+    "Mail",
+    Flag("argv", "The command, after `--`.", "-- COMMAND...", many=True),
+    Flag("--label", "A name for this run, which approval rules can match.", "TEXT"),
+    Flag("--category", "A kind of command, which approval rules can match.", "TEXT"),
+    Flag("--reason", "Why it is needed, for the approver.", "TEXT"),
+    Flag("--replay", "Show a recorded command and run it again, in its folder.", "ID"),
+    Flag("--yes", "Replay without asking."),
+    Flag("--override", "Do not wait for approval, where the rule is warn-only."),
+    Flag("--timeout", "Wait this long for approval; 90s without a terminal.", "DURATION", read=seconds),
+    fails_with=NOT_RUN,
+)
+def run(
+    call: Call,
+    argv: list[str],
+    replay: str | None,
+    yes: bool,
+    override: bool,
+    timeout: float | None,
+    **about: str | None,
+) -> int:
+    """Run a command and record it as evidence.
+
+    Exits with the command's code, or 125 if it was not run.
+    """
+    if bool(argv) == (replay is not None):
+        raise BadInput("usage", "give a command, as in `postman run -- pytest`, or else --replay ID")
+    office = call.office
+    person = office.actor.address.node == "human" and on_terminal()
+    earlier = None if replay is None else evidence.get(office.store, replay)
+    command = earlier.command if earlier else Command(argv, os.getcwd())
+    command = Command(**command._asdict() | {key: value for key, value in about.items() if value})
+    if earlier:
+        _show_replay(earlier, ask=person and not yes)
+    check(command)
+    patience = timeout if timeout is not None or person else WITHOUT_TERMINAL
+    approved_by = _get_leave(call, command, patience, override)
+    out = _sink(sys.stderr if call.json else sys.stdout)
+    done = evidence.run(office, command, out, _sink(sys.stderr), approved_by)
+    call.warn(done.warning)
+    if call.json:
+        write_json(done.to_json(office.store))
+    elif done.id:
+        before = f" (it was {earlier.result.exit_code})" if earlier else ""
+        note(f"postman: exit {done.result.exit_code}{before}; attach it to a reply with --evidence {done.id}")
+    return done.result.exit_code
+
+
+def _show_replay(earlier: evidence.Run, ask: bool) -> None:
+    """An agent can write the store, so a person gets to say no."""
+    from postman.cli.trusting import confirmed
+
+    command, then = earlier.command, earlier.result
+    note(f"replaying {earlier.by.label('main')}'s {earlier.id} in {command.folder}\n$ {command.line}")
+    if ask and not (sys.stdin.isatty() and confirmed("Run it?")):
+        raise Refused("not_approved", "it was not run; --yes runs it without asking")
+    commit, dirty = evidence.git_state(command.folder)
+    if commit != then.commit:
+        note(f"warning: it first ran at commit {str(then.commit)[:12]}, and this is {str(commit)[:12]}")
+    elif dirty or then.dirty:
+        note("warning: there are, or were, uncommitted changes, so the files may differ")
+
+
+def _get_leave(call: Call, command: Command, timeout: float | None, override: bool) -> str:
+    """Returns the id of the approval, if one was needed and given."""
+
+    def waiting(verdict: approval.Verdict) -> None:
+        limit = "" if timeout is None else f" up to {span(timeout)}"
+        note(f"postman: waiting{limit} for {verdict.approver} to approve {verdict.id}")
+
+    verdict = approval.clear(call.office, command, timeout=timeout, override=override, on_wait=waiting)
+    who = verdict.approver
+    if verdict.state in ("advised", "overridden"):
+        call.warn(f"running without approval, as the rule is {verdict.mode}; {who} was told")
+    if verdict.may_run:
+        return verdict.id if verdict.state == "approved" else ""
+    call.on_failure = {"approval": {"id": verdict.id, "state": verdict.state, "approver": who}}
+    instead = ", or add --override" if verdict.mode == "warn-only" else ""
+    why = {
+        "denied": f"{who} denied {verdict.id}: {verdict.comment}",
+        "cancelled": f"{verdict.id} was cancelled",
+        "pending": f"{who} has not decided {verdict.id}, and the request stands\n"
+        f"The answer will come as mail; then run the same command again{instead}",
+    }
+    raise Refused("not_approved", f"not run: {why[verdict.state]}")
+
+
+def _sink(stream: TextIO) -> Sink:
+    def pass_on(data: bytes) -> None:
+        if buffer := getattr(stream, "buffer", None):
+            buffer.write(data)
+        else:
+            stream.write(data.decode(errors="replace"))
+        stream.flush()
+
+    return pass_on
