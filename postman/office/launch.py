@@ -18,7 +18,7 @@ from postman.office.office import Office
 from postman.runtimes import NAMES
 from postman.runtimes.known import RUNTIMES
 from postman.runtimes.runtime import Launch, Runtime, Wishes
-from postman.store import knock, sessions
+from postman.store import knock, members, sessions
 from postman.store.address import Address
 from postman.store.folder import StateFolder
 from postman.text import nearest, one_line
@@ -73,10 +73,11 @@ def prepare(office: Office, member: Address, agent: str = "", fresh: bool = Fals
     briefing.forget(office.store, member)
     knock.dismiss(office.store.folder, member)
     if not runtime:
+        if not profile.command:  # a person's shell goes by its pane, so that `postman bind` can change it
+            env = {"PATH": env["PATH"]}
         return Prepared(_plain(profile), env, str(cwd))
     wishes = Wishes(
         folder=folder,
-        cwd=cwd,
         environ=os.environ | env,
         postman=POSTMAN,
         briefing=_shortened(briefing.standing(office, member)),
@@ -112,14 +113,7 @@ def _workplace(
             "no_base_dir", f"{member.node}'s base_dir, {cwd}, is not a folder; make it or mend the chart"
         )
     tree = worktrees.ensure(store.folder, cwd, member) if profile.worktree else None
-    with store.transaction():
-        store.run(
-            "INSERT INTO members (team, node, member, worktree, branch) VALUES (?, ?, ?, ?, ?)"
-            " ON CONFLICT (team, node, member) DO UPDATE"
-            " SET worktree = excluded.worktree, branch = excluded.branch",
-            *member,
-            *((str(tree.path), tree.branch) if tree else ("", "")),
-        )
+    members.update(store, member, worktree=str(tree.path) if tree else "", branch=tree.branch if tree else "")
     if not tree:
         return cwd, [place.home]
     worktrees.set_up(tree, profile.worktree_setup, folder / "worktree-is-set-up", os.environ | {**env})

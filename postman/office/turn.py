@@ -6,7 +6,7 @@ from postman.chart.model import TURN_EVENTS
 from postman.lean import dumps, loads
 from postman.mail import inbox, slots
 from postman.runtimes.wire import Answer
-from postman.store import journal, members, sessions, tallies
+from postman.store import journal, pauses, sessions, tallies
 from postman.text import counted, one_line
 
 TYPE_CHECKING = False
@@ -70,7 +70,7 @@ class _Turn:
 
             words = obligations(self.store, self.me)
         elif moment == "after_tool":
-            words = PAUSED if self.paused() else self.urgent_mail()
+            words = PAUSED if pauses.paused(self.store, self.me) else self.urgent_mail()
         return charted._replace(context="\n\n".join(filter(None, [words, charted.context])))
 
     def note_session(self) -> None:
@@ -95,10 +95,6 @@ class _Turn:
         owed = briefing.obligations(self.store, self.me)[:LONGEST_CONTEXT]
         return f"You are {self.me.label('main')}. Run `postman whoami` for your briefing.\n\n{owed}"
 
-    def paused(self) -> bool:
-        member = members.get(self.store, self.me)
-        return bool(member and member.state == "paused")
-
     def unread(self) -> list[Message]:
         """The first of the mail that may wake this member."""
         if self.call.subagent or (self.node and self.node.profile.wake == "off"):
@@ -121,7 +117,7 @@ class _Turn:
     def keep_going(self, charted: str) -> str:
         if not self.call.continued:
             self.push("turn", 0)
-        if self.paused() or self.pushes().get("turn", 0) >= PUSHES_PER_TURN:
+        if pauses.paused(self.store, self.me) or self.pushes().get("turn", 0) >= PUSHES_PER_TURN:
             return ""
         if reason := charted or self.unread_mail() or self.unanswered():
             self.push("turn", PUSHES_PER_TURN)
@@ -140,7 +136,7 @@ class _Turn:
         for slot in slots.owed(self.store, self.me, 20):
             if slot.stage == "read" and self.push(f"owed {slot.id}", PUSHES_PER_MESSAGE):
                 return (
-                    f"You have not answered {slot.id}, and its sender cannot see your screen. Finish, and run "
+                    f"You have not answered {slot.id}, and nobody sees your screen. Finish, and run "
                     f"`postman reply {slot.id} -m TEXT`; begin with BLOCKED if you cannot go on."
                 )
         return ""

@@ -3,8 +3,21 @@
 from __future__ import annotations
 
 import json
+import shutil
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
-from postman.runtimes.runtime import HOOK_SECONDS, PERMITTED, Launch, Runtime, Wishes
+from postman.runtimes.runtime import (
+    HOOK_SECONDS,
+    PERMITTED,
+    Ailment,
+    Launch,
+    Runtime,
+    Wishes,
+    home_of,
+    setting,
+)
 from postman.runtimes.screen import Reading, Screen, at_composer, found
 from postman.runtimes.wire import EVENTS, WAIT
 
@@ -73,4 +86,15 @@ def launch(wishes: Wishes) -> Launch:
     )
 
 
-RUNTIME = Runtime("claude", "@anthropic-ai/claude-code", read, launch)
+def ailments(environ: Mapping[str, str], args: Sequence[str]) -> Iterator[Ailment]:
+    own = Path(environ.get("CLAUDE_CONFIG_DIR") or home_of(environ) / ".claude", "settings.json")
+    if setting(own, "disableAllHooks"):
+        yield Ailment("hooks", "Claude Code's hooks are turned off", f"remove disableAllHooks from {own}")
+    for flag in sorted({"--bare", "--safe-mode", "--settings"} & {arg.partition("=")[0] for arg in args}):
+        yield Ailment("hooks", f"{flag} displaces postman's hooks", f"remove {flag} from args")
+    missing = sys.platform == "linux" and not all(map(shutil.which, ("bwrap", "socat")))
+    if missing and setting(own, "sandbox", "enabled"):
+        yield Ailment("sandbox", "Claude Code's sandbox cannot start", "sudo apt install bubblewrap socat")
+
+
+RUNTIME = Runtime("claude", "@anthropic-ai/claude-code", read, launch, ailments)

@@ -6,10 +6,11 @@ import json
 import os
 import re
 import tomllib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from postman.runtimes.runtime import Launch, Runtime, Wishes
+from postman.runtimes.runtime import Ailment, Launch, Runtime, Wishes, home_of
 from postman.runtimes.screen import Reading, Screen, at_composer, found
 from postman.runtimes.wire import EVENTS
 
@@ -49,16 +50,14 @@ def _failed(above: list[str]) -> bool:
 
 def launch(wishes: Wishes) -> Launch:
     # A key given with -c replaces the user's own value, so theirs is carried along.
-    own = _own_config(wishes)
-    roots = [
-        root for each in own for root in each.get("sandbox_workspace_write", {}).get("writable_roots", [])
-    ]
-    instructions = [each["developer_instructions"] for each in own if "developer_instructions" in each]
+    own = _own_config(wishes.environ)
+    roots = own.get("sandbox_workspace_write", {}).get("writable_roots", [])
+    instructions = f"{own.get('developer_instructions', '')}\n\n{wishes.briefing}".lstrip()
     settings = {
         "tui.terminal_title": "[]",
         # Commands run in a login shell, whose profile may drop postman from PATH.
         "shell_environment_policy.set.PATH": _toml(wishes.environ.get("PATH", os.defpath)),
-        "developer_instructions": _toml("\n\n".join([*instructions[-1:], wishes.briefing])),
+        "developer_instructions": _toml(instructions),
         # --add-dir would do, but it is fatal together with a read-only sandbox.
         "sandbox_workspace_write.writable_roots": _toml([*roots, *wishes.writable]),
     }
@@ -66,7 +65,7 @@ def launch(wishes: Wishes) -> Launch:
         command = _toml(wishes.hook(event, "codex"))
         settings[f"hooks.{event}"] = f'[{{hooks=[{{type="command",command={command}}}]}}]'
     if wishes.allowed_mcp is not None:
-        servers = {name for each in own for name in each.get("mcp_servers", {})}
+        servers = set(own.get("mcp_servers", {}))
         settings |= {
             f"mcp_servers.{name}.enabled": "false" for name in sorted(servers - {*wishes.allowed_mcp})
         }
@@ -77,12 +76,24 @@ def launch(wishes: Wishes) -> Launch:
     )
 
 
-def _own_config(wishes: Wishes) -> list[dict[str, Any]]:
-    folder = Path(wishes.environ.get("CODEX_HOME") or wishes.home / ".codex")
+def ailments(environ: Mapping[str, str], args: Sequence[str]) -> Iterator[Ailment]:
+    own = _own_config(environ)
+    flags = re.findall(
+        r"(?:-s[ =]?|--sandbox[ =]|sandbox_mode=)\W?(read-only|workspace|danger)", " ".join(args)
+    )
+    if [own.get("sandbox_mode"), *flags][-1] == "read-only":
+        fix = "set args: [--sandbox, workspace-write]; a pre_tool_call hook can still forbid edits"
+        yield Ailment("sandbox", "in Codex's read-only sandbox, mail can be neither popped nor sent", fix)
+    if own.get("features", {}).get("hooks") is False:
+        yield Ailment("hooks", "Codex's hooks are turned off", "codex features enable hooks")
+
+
+def _own_config(environ: Mapping[str, str]) -> dict[str, Any]:
+    folder = Path(environ.get("CODEX_HOME") or home_of(environ) / ".codex")
     try:
-        return [tomllib.loads((folder / "config.toml").read_text())]
+        return tomllib.loads((folder / "config.toml").read_text(encoding="utf-8"))
     except (OSError, ValueError):
-        return []
+        return {}  # Codex will say what is wrong with it
 
 
 def _toml(value: str | list[str]) -> str:
@@ -91,4 +102,4 @@ def _toml(value: str | list[str]) -> str:
 
 
 # Enter would abandon a request in flight and approve a dialog. Tab queues, and dialogs ignore it.
-RUNTIME = Runtime("codex", "@openai/codex", read, launch, submit="\t", submits_while_busy=True)
+RUNTIME = Runtime("codex", "@openai/codex", read, launch, ailments, submit="\t", submits_while_busy=True)

@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from postman.runtimes.runtime import HOOK_SECONDS, PERMITTED, Launch, Runtime, Wishes
+from postman.runtimes.runtime import (
+    HOOK_SECONDS,
+    PERMITTED,
+    Ailment,
+    Launch,
+    Runtime,
+    Wishes,
+    home_of,
+    setting,
+)
 from postman.runtimes.screen import Reading, Screen, at_composer, found
 from postman.runtimes.wire import EVENTS
 
@@ -14,6 +24,7 @@ BORDER = "[▄▀─]{8,}|"  # which one depends on the colours that the termina
 WORKING = r"\(esc to c|Retrying in|^ [⠁-⣿] "
 PLACEHOLDER = "  Type your message or @path/to/file"
 
+EXTENSION = Path(".gemini/extensions/postman")
 SHARED = (".gemini/*", ".gemini/extensions/*", ".agents", ".env")
 # Linked even before they exist, so that a first login is kept in the user's own home.
 FIRST_RUN = ("settings.json", "oauth_creds.json", "google_accounts.json", "trustedFolders.json")
@@ -51,9 +62,9 @@ def launch(wishes: Wishes) -> Launch:
 
     So the member gets a home of links to the user's own, with one extension more.
     """
-    own = Path(wishes.environ.get("GEMINI_CLI_HOME") or wishes.home)
+    own = _own_home(wishes.environ)
     home, policy = wishes.folder / "home", wishes.folder / "policy.toml"
-    extension = home / ".gemini/extensions/postman"
+    extension = home / EXTENSION
     events = [e for e in EVENTS["gemini"] if e != "AfterModel" or "transform_llm_output" in wishes.turn_hooks]
     hooks = {
         event: [
@@ -85,13 +96,27 @@ def launch(wishes: Wishes) -> Launch:
     return Launch([*argv, *wishes.args], {"GEMINI_CLI_HOME": str(home)}, files, _links(own, home))
 
 
+def ailments(environ: Mapping[str, str], args: Sequence[str]) -> Iterator[Ailment]:
+    own = _own_home(environ) / ".gemini/settings.json"
+    if setting(own, "hooksConfig", "enabled") is False:
+        yield Ailment("hooks", "Gemini CLI's hooks are turned off", f"remove hooksConfig.enabled from {own}")
+    if "--no-sandbox" not in args and ({"-s", "--sandbox"} & set(args) or setting(own, "tools", "sandbox")):
+        yield Ailment(
+            "sandbox", "postman cannot reach into Gemini CLI's container", "set args: [--no-sandbox]"
+        )
+
+
+def _own_home(environ: Mapping[str, str]) -> Path:
+    """Never a member's home, which is what a command run from within Gemini inherits."""
+    named = Path(environ.get("GEMINI_CLI_HOME") or home_of(environ))
+    settings = named / ".gemini/settings.json"
+    return settings.readlink().parents[1] if (named / EXTENSION).is_dir() and settings.is_symlink() else named
+
+
 def _links(own: Path, home: Path) -> dict[Path, Path]:
     present = [path.relative_to(own) for pattern in SHARED for path in own.glob(pattern)]
     names = {*present, *(Path(".gemini", name) for name in FIRST_RUN)}
-    return {
-        home / name: own / name
-        for name in names - {Path(".gemini/extensions"), Path(".gemini/extensions/postman")}
-    }
+    return {home / name: own / name for name in names - {EXTENSION.parent, EXTENSION}}
 
 
-RUNTIME = Runtime("gemini", "@google/gemini-cli", read, launch)
+RUNTIME = Runtime("gemini", "@google/gemini-cli", read, launch, ailments)

@@ -14,18 +14,31 @@ from postman.runtimes.screen import Reading, Screen
 
 RUNTIMES = {each.name: each for each in (claude.RUNTIME, codex.RUNTIME, gemini.RUNTIME, opencode.RUNTIME)}
 
+_HAS_PROC = os.path.exists("/proc/self/stat")
+
 # Names that say nothing of the program. On macOS, Claude Code's own installer names its binary by version.
 _ANONYMOUS = re.compile(r"node(js|\d+)?|bun|MainThread|\d+\.\d+\.\d+")
+
+
+def leader(pane_pid: int) -> int:
+    """The process that leads the pane's foreground job, or 0 if that cannot be learnt."""
+    try:
+        if _HAS_PROC:
+            return max(0, int(Path(f"/proc/{pane_pid}/stat").read_bytes().rpartition(b")")[2].split()[5]))
+        return max(0, int(_ps("tpgid", pane_pid)))
+    except (OSError, ValueError, IndexError, subprocess.SubprocessError):
+        return 0
 
 
 def foreground(pane_pid: int) -> list[str]:
     """The command line of the pane's foreground job, or nothing if that cannot be learnt."""
     try:
-        if os.path.exists("/proc/self/stat"):
-            leader = Path(f"/proc/{pane_pid}/stat").read_bytes().rpartition(b")")[2].split()[5]
-            return os.fsdecode(Path(f"/proc/{int(leader)}/cmdline").read_bytes()).split("\0")
-        return _ps("args", int(_ps("tpgid", pane_pid))).split()
-    except (OSError, ValueError, IndexError, subprocess.SubprocessError):
+        if not (pid := leader(pane_pid)):
+            return []
+        if _HAS_PROC:
+            return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+        return _ps("args", pid).split()
+    except (OSError, subprocess.SubprocessError):
         return []
 
 

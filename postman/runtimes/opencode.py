@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from postman.errors import BadInput
-from postman.runtimes.runtime import PERMITTED, Launch, Runtime, Wishes
+from postman.runtimes.runtime import PERMITTED, Ailment, Launch, Runtime, Wishes
 from postman.runtimes.screen import Reading, Screen, at_composer, found
 
 MENU = r"\S {4,}esc( {3}|$)"  # the title row of a picker
@@ -80,4 +81,11 @@ def launch(wishes: Wishes) -> Launch:
     )
 
 
-RUNTIME = Runtime("opencode", "opencode-ai", read, launch)
+def ailments(environ: Mapping[str, str], args: Sequence[str]) -> Iterator[Ailment]:
+    if "--pure" in args:
+        yield Ailment(
+            "hooks", "--pure keeps opencode from loading postman's plugin", "remove --pure from args"
+        )
+
+
+RUNTIME = Runtime("opencode", "opencode-ai", read, launch, ailments)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import shlex
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from postman.runtimes.screen import Reading, Screen
 
@@ -22,7 +24,6 @@ class Wishes:
     """What postman wants of one launch, whichever CLI it is."""
 
     folder: Path  # for this member's launch files; no sandbox can write there
-    cwd: Path
     environ: Mapping[str, str]
     postman: Sequence[str]  # the command that hooks call
     briefing: str
@@ -31,10 +32,6 @@ class Wishes:
     resume: str = ""  # the conversation to go on with
     allowed_mcp: Sequence[str] | None = None
     turn_hooks: Collection[str] = ()  # the chart's events, for those that are too costly to wire always
-
-    @property
-    def home(self) -> Path:
-        return Path(self.environ.get("HOME") or Path.home())
 
     def hook(self, event: str, agent: str) -> str:
         """The same line for every member: Codex asks a person about each line that it has not seen."""
@@ -50,10 +47,35 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Ailment:
+    """A setting of the user's own that keeps postman from working."""
+
+    check: str  # hooks or sandbox
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True)
 class Runtime:
     name: str  # also its command
     package: str  # on npm
     read: Callable[[Screen], Reading]
     launch: Callable[[Wishes], Launch]
+    ailments: Callable[[Mapping[str, str], Sequence[str]], Iterable[Ailment]]  # given environment and args
     submit: str = "\r"  # the byte that submits the composer
     submits_while_busy: bool = False  # whether that byte is harmless in a dialog that has just opened
+
+
+def home_of(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HOME") or Path.home())
+
+
+def setting(path: Path, *keys: str) -> Any:
+    """A value from one of the user's JSON files, or None if either is missing or unreadable."""
+    try:
+        value = json.loads(path.read_bytes())
+        for key in keys:
+            value = value[key]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    return value
