@@ -9,6 +9,7 @@ If `serve` raises, status shows why and the daemon starts it again after a while
 """
 
 import importlib
+import logging
 import os
 import threading
 from collections.abc import Mapping
@@ -18,10 +19,12 @@ from types import ModuleType
 from typing import Any
 
 from postman.chart.model import Chart, Problem
-from postman.errors import BadInput, MachineFault
+from postman.errors import BadInput, MachineFault, PostmanError
+from postman.office.caller import team_name
 from postman.office.office import Office
 from postman.office.place import Place
 from postman.store.address import MAIN
+from postman.text import one_line
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Gate:
 
     def open_office(self) -> Office:
         """A connection of its own, for one thread."""
-        return Office(self.place, MAIN, door=self.name)
+        return Office(self.place, team_name(str(self.settings.get("team") or MAIN)), door=self.name)
 
 
 def configured(chart: Chart) -> dict[str, Mapping[str, Any]]:
@@ -67,3 +70,17 @@ def secret(variable: str) -> str:
             "missing_secret", f"{variable} is not set; export it, then run `postman stop` and `postman start`"
         )
     return value
+
+
+def cause_of(error: BaseException) -> str:
+    """Only our own words are shown: a library's may quote a URL or a header with a secret in it."""
+    if isinstance(error, BaseExceptionGroup):
+        return cause_of(error.exceptions[0])
+    return one_line(str(error), 500) if isinstance(error, PostmanError) else type(error).__name__
+
+
+def hush(*libraries: str) -> None:
+    """Keep these out of the daemon's log, for the same reason."""
+    for name in () if os.environ.get("POSTMAN_DEBUG") else libraries:
+        logging.getLogger(name).handlers = [logging.NullHandler()]
+        logging.getLogger(name).propagate = False

@@ -53,5 +53,10 @@ def postpone(store: Store, parcel: Parcel, until: float, error: str) -> None:
     )
 
 
+def note(store: Store, parcel: Parcel, payload: object) -> None:
+    """How far a parcel that goes in several parts has got, so that a retry repeats none of them."""
+    store.run("UPDATE outbox SET payload = ? WHERE seq = ?", dumps(payload), parcel.seq)
+
+
 def remove(store: Store, parcel: Parcel) -> None:
     store.run("DELETE FROM outbox WHERE seq = ?", parcel.seq)

@@ -6,12 +6,10 @@ import time
 from collections.abc import Callable
 
 from postman.daemon.duties import Duty
-from postman.doors.gate import Gate, configured, door
-from postman.errors import PostmanError
+from postman.doors.gate import Gate, cause_of, configured, door
 from postman.office.office import Office
 from postman.store import problems
 from postman.store.problems import Trouble
-from postman.text import one_line
 
 log = logging.getLogger("postman")
 
@@ -39,8 +37,7 @@ class Keeper(threading.Thread):
             try:
                 door(self.gate.name).serve(self.gate)
             except BaseException as error:  # uvicorn raises SystemExit
-                # Only our own words are shown: a library's may quote a URL or a header with a secret in it.
-                fault = one_line(str(error)) if isinstance(error, PostmanError) else type(error).__name__
+                fault = cause_of(error)
                 if fault != self._fault:
                     log.error("the %s door failed: %s", self.gate.name, fault)
                 self._fault = fault

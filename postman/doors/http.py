@@ -1,0 +1,67 @@
+"""The one HTTP listener, which a door runs in its own thread. Import it after `require`."""
+
+import asyncio
+import os
+import resource
+import socket
+from contextlib import suppress
+
+import uvicorn
+
+from postman.doors.gate import Gate, hush
+from postman.doors.guard import Guard
+from postman.doors.settings import Listener
+from postman.errors import MachineFault
+
+OPEN_FILES = 4096  # a blocked caller holds a socket and a lock, and macOS starts at 256
+
+
+class _Server(uvicorn.Server):
+    gate: Gate
+
+    async def main_loop(self) -> None:
+        """uvicorn's own loop wakes ten times a second."""
+        while not self.gate.stopping.is_set():
+            await self.on_tick(0)
+            await asyncio.sleep(0.5)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()  # blocked callers would hold up the stop; their requests stand
+
+
+def listen(gate: Gate, guard: Guard) -> None:
+    """Serve the guarded app until the gate closes."""
+    hush("uvicorn", "asyncio", "sse_starlette")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < OPEN_FILES:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, hard % 2**63), hard))
+    config = uvicorn.Config(
+        guard,
+        interface="asgi3",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=1,
+    )
+    server = _Server(config)
+    server.gate = gate
+    with _bind(guard.listener) as listening:
+        server.run([listening])
+
+
+def _bind(listener: Listener) -> socket.socket:
+    family = socket.AF_INET6 if ":" in listener.host else socket.AF_INET
+    try:
+        listening = socket.create_server((listener.host, listener.port), family=family, backlog=1024)
+    except (OSError, TypeError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number).lower() if number > 0 else "no such host"
+        raise MachineFault(
+            "cannot_listen", f"cannot listen on {listener.address}: {cause}; change the door's `listen`"
+        ) from None
+    # Callers' sockets inherit it. Without it a body waits 40 ms for its headers to be acknowledged.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
