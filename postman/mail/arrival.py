@@ -1,0 +1,72 @@
+"""Addressing mail that another host has accepted.
+
+Its kind and thread travel with it and are not worked out again: this host may have seen less of the thread,
+or a later state of the slot.
+"""
+
+from postman.chart.model import Chart
+from postman.errors import Refused
+from postman.mail import exits, routes, slots
+from postman.mail import message as messages
+from postman.mail.draft import Draft
+from postman.mail.envelope import Envelope, as_plain_mail, member_in_thread
+from postman.store.address import Address, parse
+from postman.store.database import Store
+
+REPLIES = ("answer", "progress", "blocked", "question")
+
+
+def address(store: Store, chart: Chart, draft: Draft) -> Envelope:
+    sender = draft.by.address
+    recipient = parse(draft.to[0], sender.team)
+    envelope = Envelope(recipient, draft.kind, None, draft.about or None)
+    slot = _shared_slot(store, draft, draft.about)
+    if slot and draft.kind in REPLIES and _between(slot.holder, slot.asker, sender, recipient) and slot.open:
+        return envelope._replace(slot=slot)
+    if draft.kind == "reject":
+        if not (slot and _between(slot.asker, slot.holder, sender, recipient)):
+            raise Refused("unknown_id", f"it no longer has the request {draft.about}")
+        if slot.state != "cancelled":
+            return envelope._replace(slot=slot)
+    _check_hosts(store, chart, draft, recipient)
+    if not (routes.is_trigger(recipient) or _follows_a_request(store, draft, recipient)):
+        routes.check_sender(chart, sender)
+        routes.resolve(chart, sender, draft.to, [recipient.team])
+    if not recipient.member and draft.thread != draft.id and routes.pool_size(chart, recipient) > 1:
+        envelope = envelope._replace(recipient=member_in_thread(store, recipient, draft.thread))
+    if draft.kind in ("request", "question", "notice"):
+        return envelope._replace(kind="notice" if draft.kind == "notice" else "request")
+    parent = messages.select(store, "id = ? OR (thread = ? AND thread != id) LIMIT 1", *[draft.thread] * 2)
+    plain = envelope._replace(kind="mail", parent=next(iter(parent), None))
+    return as_plain_mail(store, sender, plain)
+
+
+def _shared_slot(store: Store, draft: Draft, id: str | None) -> slots.Slot | None:
+    """Only the host at a slot's other end has a say in it."""
+    request = messages.find(store, id) if id else None
+    return slots.find(store, id) if request and request.host == draft.host else None
+
+
+def _between(one: Address, other: Address, sender: Address, recipient: Address) -> bool:
+    return (one[:2], other[:2]) == (sender[:2], recipient[:2])
+
+
+def _follows_a_request(store: Store, draft: Draft, recipient: Address) -> bool:
+    """What passes between a slot's two sides travels whatever the arrows say."""
+    original = messages.find(store, draft.about)
+    slot = original and (
+        _shared_slot(store, draft, original.id) or _shared_slot(store, draft, original.in_reply_to)
+    )
+    sides = {draft.by.address[:2], recipient[:2]}
+    return bool(slot and sides == {slot.asker[:2], slot.holder[:2]})
+
+
+def _check_hosts(store: Store, chart: Chart, draft: Draft, recipient: Address) -> None:
+    sender = draft.by.address
+    if draft.host not in exits.hosts(chart):
+        raise Refused("wrong_host", f"its chart has no host {draft.host}")
+    if (own := exits.only_host(chart, sender)) not in ("", draft.host):
+        raise Refused("wrong_host", f"in its chart {sender.node} lives on {own}, not on {draft.host}")
+    node = exits.drawn_as(chart, recipient)
+    if node and routes.is_agent(recipient) and not exits.is_local(store, chart, node):
+        raise Refused("wrong_host", f"in its chart {recipient.node} lives on {exits.host_of(chart, node)}")
