@@ -42,7 +42,7 @@ def _read(file: BinaryIO) -> str:
 def _from_file(office: Office, path: str) -> str:
     from postman.mail.attachments import refuse_store_file
 
-    refuse_store_file(office.store, path)
+    refuse_store_file(office.place.home, path)
     try:
         with open(path, "rb") as file:
             return _read(file)

@@ -4,7 +4,6 @@ import fcntl
 import logging
 import os
 import signal
-import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -12,6 +11,7 @@ from contextlib import closing, suppress
 from postman.daemon.control import STOP
 from postman.daemon.loop import Loop
 from postman.errors import MachineFault, PostmanError
+from postman.office import generations
 from postman.office.office import Office
 from postman.office.place import Place
 from postman.store import journal, locks, problems
@@ -34,14 +34,20 @@ def serve(place: Place, on_ready: Callable[[], object] = lambda: None) -> None:
             if saved:
                 message = f"the store was deleted or replaced while in use; what it held is saved in {saved}"
                 problems.report(
-                    office.store, "store", [Trouble("store_replaced", f"{message}. See `postman restore`")]
+                    office.store,
+                    "store",
+                    [
+                        Trouble(
+                            "store_replaced", f"{message}. `postman restore` lists what can be brought back"
+                        )
+                    ],
                 )
             try:
                 return _run(office, on_ready)
             except MachineFault as fault:
                 if fault.code != "store_gone":
                     raise
-                saved = _rescue(office.store, place)
+                saved = generations.save(office.store, place, "rescued").path  # the last way to reach it
                 log.warning("%s; a copy is in %s", fault, saved)
         if not os.path.exists(place.chart):  # the project itself is gone
             return None
@@ -105,12 +111,3 @@ def _check_lock(store: Store, lock: int) -> None:
         time.sleep(0.5)  # whatever deleted it is probably about to delete the store
         store.check_in_place()
         raise MachineFault("lock_gone", f"{store.folder.join('locks')} was deleted; run `postman start`")
-
-
-def _rescue(store: Store, place: Place) -> str:
-    """The open connection is the last way to reach a deleted file."""
-    os.makedirs(place.private, 0o700, exist_ok=True)
-    path = f"{place.private}/rescued-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.db"
-    with closing(sqlite3.connect(path)) as copy:
-        store.connection.backup(copy)
-    return path

@@ -5,14 +5,14 @@ import os
 import stat
 
 from postman.errors import BadInput
-from postman.store.database import Store
+from postman.store.database import FILE, Store
 
 LIMIT = 64 * 1024 * 1024
 
 
 def attach(store: Store, path: str) -> str:
     """Returns the copy's path."""
-    refuse_store_file(store, path)
+    refuse_store_file(store.folder.path, path)
     try:
         found = os.stat(path)
         if not stat.S_ISREG(found.st_mode):
@@ -34,8 +34,8 @@ def keep(store: Store, name: str, data: bytes) -> str:
     return store.folder.join(inside)
 
 
-def refuse_store_file(store: Store, path: str) -> None:
+def refuse_store_file(home: str, path: str) -> None:
     """Merely opening and closing the database would drop SQLite's locks, and lose commits."""
-    for own in (store.path, f"{store.path}-wal", f"{store.path}-shm"):
+    for own in (f"{home}/{FILE}", f"{home}/{FILE}-wal", f"{home}/{FILE}-shm"):
         if os.path.exists(own) and os.path.exists(path) and os.path.samefile(path, own):
-            raise BadInput("store_file", f"{path} is the store itself; `postman backup` makes a copy to send")
+            raise BadInput("store_file", f"{path} is the store itself; `postman backup` makes a copy")

@@ -21,6 +21,7 @@ else:
 FILE = "store.db"
 VERSION = 1
 LOCK_WAIT = 30.0
+SMALLEST = 512
 WAL_LIMIT = 256 * 1024  # the first process to open the store reads the whole log
 
 
@@ -39,6 +40,9 @@ class Store:
             from postman.store import migrations
 
             migrations.create(self.folder)
+        if os.path.getsize(self.path) < SMALLEST:  # SQLite would take it for a new one, and delete its log
+            raise fault(self.path, "NOTADB")
+        self._damaged = False
         self._inode = _inode(self.path)
         self.connection = self._connect("rw")
         try:
@@ -88,7 +92,7 @@ class Store:
 
     def close(self) -> None:
         try:
-            if os.path.getsize(f"{self.path}-wal") > WAL_LIMIT:
+            if not self._damaged and os.path.getsize(f"{self.path}-wal") > WAL_LIMIT:
                 self.run("PRAGMA busy_timeout = 0")
                 self.run("PRAGMA wal_checkpoint(TRUNCATE)")
         except (OSError, MachineFault):
@@ -137,6 +141,7 @@ class Store:
                 cursor = self.connection.execute(sql, values)
                 return cursor, cursor.fetchall()
             except sqlite3.Error as error:
+                self._damaged |= fault(self.path, error).code == "store_damaged"
                 # A read-only reader meets this while a writer rebuilds the log's index.
                 if getattr(error, "sqlite_errorname", "") != "SQLITE_READONLY_RECOVERY" or not retries:
                     raise fault(self.path, error) from error
@@ -198,8 +203,9 @@ def _inode(path: str) -> tuple[int, int] | None:
     return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
 
 
-def fault(path: str, error: sqlite3.Error) -> MachineFault:
-    name = [*getattr(error, "sqlite_errorname", "").split("_"), ""][1]
+def fault(path: str, error: sqlite3.Error | str) -> MachineFault:
+    """From SQLite's error, or the name of one."""
+    name = error if isinstance(error, str) else [*getattr(error, "sqlite_errorname", "").split("_"), ""][1]
     code, cause = {
         "FULL": ("disk_full", "cannot be written: the disk is full. Free some space and try again"),
         "IOERR": ("disk_error", f"cannot be used: {error}. Is the disk full, or over its quota?"),

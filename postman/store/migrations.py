@@ -47,16 +47,10 @@ def upgrade(store: database.Store, version: int) -> None:
             "Upgrade postman",
         )
     if version < 1:
-        raise database.fault(store.path, _not_a_store())
+        raise database.fault(store.path, "NOTADB")
     with store.transaction():
         for statement in _statements(after=store.value("PRAGMA user_version")):
             store.run(statement)
-
-
-def _not_a_store() -> sqlite3.Error:
-    error = sqlite3.DatabaseError()
-    error.sqlite_errorname = "SQLITE_NOTADB"
-    return error
 
 
 def _statements(after: int) -> Iterator[str]:

@@ -6,8 +6,7 @@ from postman.cli.verb import CONFIG, HOME, JSON, Flag, verb
 from postman.errors import BadInput
 from postman.office import place, trust
 from postman.office.office import Office
-
-TEMPLATES = ("team", "pair", "pipeline")
+from postman.templates import NAMES
 
 
 @verb(
@@ -17,8 +16,8 @@ TEMPLATES = ("team", "pair", "pipeline")
 )
 def init(call: Call, template: str | None) -> None:
     """Write a postman.md to start from. It never overwrites one."""
-    if (template := template or TEMPLATES[0]) not in TEMPLATES:
-        raise BadInput("unknown_template", f"there is no template {template}; choose {', '.join(TEMPLATES)}")
+    if (template := template or NAMES[0]) not in NAMES:
+        raise BadInput("unknown_template", f"there is no template {template}; choose {', '.join(NAMES)}")
     path = os.path.expanduser(call.values["config"] or place.CHART)
     path = os.path.join(path, place.CHART) if os.path.isdir(path) else path
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)

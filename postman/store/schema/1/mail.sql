@@ -1,7 +1,7 @@
 -- Times are seconds since 1970. An address is three columns: team, node, and member (0 outside a pool).
 
 CREATE TABLE messages (
-    seq INTEGER PRIMARY KEY,
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,  -- never used again, so it can serve as a cursor
     id TEXT NOT NULL UNIQUE,
     kind TEXT NOT NULL,  -- mail, request, answer, progress, blocked, question, reject or notice
     thread TEXT NOT NULL,

@@ -1,0 +1,3 @@
+"""The charts that `postman init` writes."""
+
+NAMES = ("team", "pair", "pipeline")

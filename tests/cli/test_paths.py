@@ -1,0 +1,120 @@
+"""The quick path and Typer must mean the same by the same words."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import typer
+from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import strategies as st
+
+import postman
+from postman.cli import full, quick
+from postman.cli.verb import VERBS
+from postman.templates import NAMES
+from tests.waiting import until
+
+SLOW = {"typer", "rich", "libtmux", "watchdog", "markdown_it", "yaml", "frontmatter", "textual", "re", "json"}
+SLOW |= {"typing", "dataclasses", "pathlib", "subprocess", "contextlib", "enum", "hashlib", "threading"}
+TRACE = """
+import sys
+before = set(sys.modules)
+from postman import cli
+code = cli.run(sys.argv[1:])
+print(code, *{name.partition(".")[0] for name in set(sys.modules) - before}, file=sys.stderr)
+"""
+
+
+def test_both_paths_read_any_call_alike():
+    seen = []
+    command = typer.main.get_command(full.application(lambda verb, values: seen.append((verb, values)) or 0))
+
+    @seed(1)
+    @settings(max_examples=600, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    @given(st.data())
+    def compare(data):
+        verb = VERBS[data.draw(st.sampled_from(sorted(VERBS)))]
+        names = [name for flag in verb.flags if flag.option for name in (flag.name, flag.short) if name]
+        words = st.sampled_from(
+            [*names, *(f"{name}=a=b" for name in names), *["x", "", "-", "--", "-5", "障害"] * 3]
+        )
+        argv = [*verb.name.split(), *data.draw(st.lists(words, max_size=6))]
+        if parsed := quick.parse(argv):
+            command.main(argv, "postman", standalone_mode=False)
+            assert seen[-1] == parsed
+
+    compare()
+    assert len(seen) > 100
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "send --as worker --to reviewer --reply-required -m hi",
+        "reply ID --as worker -m done",
+        "pop --as worker",
+        "pop --as worker --json",
+        "status --json",
+        "status --oneline",
+    ],
+)
+def test_the_busiest_calls_import_nothing_slow(project, call):
+    id = project.json("send", "--as", "reviewer", "--to", "worker", "--reply-required", "-m", "x")["sent"][0][
+        "id"
+    ]
+    until(lambda: project.office()._loaded.fingerprint, "the chart to be cached")
+    root = os.path.dirname(os.path.dirname(postman.__file__))
+    command = [sys.executable, "-S", "-c", TRACE, *call.replace("ID", id).split()]
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": root}, capture_output=True, text=True)
+    code, *imported = done.stderr.splitlines()[-1].split()
+    assert code == "0" and "postman" in imported
+    assert SLOW.isdisjoint(imported)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("sned", "'send'"),
+        ("send --too x", "--to"),
+        ("reply", "ID"),
+        ("pop --wait soon", "90s"),
+        ("dead lst", "postman dead --help"),
+        ("show nothing", "no message has the id nothing"),
+        ("send --as human -m a --file b", "not both"),
+        ("status --config missing.md --home elsewhere", "missing.md"),
+        ("status --team a:b", "cannot name a team"),
+    ],
+)
+def test_a_mistake_is_exit_2_in_a_line_or_two_and_in_json(project, call, cause):
+    failed = project(*call.split(), "--json", code=2)
+    assert cause in failed.json["error"]["message"] and cause in failed.err
+    assert len(failed.err.splitlines()) <= 2
+
+
+def test_help_version_and_completion(project):
+    assert project("--version").out == f"postman {postman.__version__}\n"
+    listed = project("--help").out
+    assert all(f" {name.split()[0]} " in listed for name in VERBS)
+    completing = {"_POSTMAN_COMPLETE": "complete_bash", "COMP_WORDS": "postman send --rep", "COMP_CWORD": "2"}
+    assert project.run(env=os.environ | completing).out.split() == ["--reply-required"]
+
+
+@pytest.mark.parametrize("template", NAMES)
+def test_init_writes_a_clean_chart_and_never_overwrites(project, template):
+    before = project.chart.read_text()
+    project("init", "--template", template, code=2)
+    assert project.chart.read_text() == before
+    project.chart.unlink()
+    project("init", "--template", template)
+    checked = project.json("check")
+    assert checked["ok"] and checked["problems"] == [] and all(node["role"] for node in checked["nodes"])
+    project("status", "--check")
+
+
+def test_a_terminal_on_stdin_opens_the_editor_or_fails_and_output_is_tamed(project, tmux):
+    pane = tmux.pane("shell", cwd=project.path)
+    tmux.type(pane, "EDITOR= VISUAL= postman send; echo exit=$?")
+    until(lambda: "exit=2" in tmux.screen(pane), lambda: tmux.screen(pane))
+    tmux.type(pane, """VISUAL='printf "\\033[2Jedited" >' postman send && postman pop --as messenger""")
+    until(lambda: "\n\\x1b[2Jedited\n" in tmux.screen(pane), lambda: tmux.screen(pane))

@@ -1,0 +1,83 @@
+import pytest
+
+from postman.daemon.duties.drop import SETTLE, SETTLE_UNFINISHED, Drop
+from postman.store import problems
+from tests.waiting import until
+
+MAIL = "---\nfrom: orchestrator\nto: worker\nreply_required: true\n---\nFix the build.\n"
+
+
+@pytest.fixture
+def pass_time(project):
+    """Tick the duty now, and again that many seconds later."""
+    duty, now = Drop(project.office(), lambda: None), [0.0]
+
+    def later(seconds):
+        duty.tick(now[0])
+        now[0] += seconds
+        duty.tick(now[0])
+
+    yield later
+    duty.close()
+
+
+def inbox(project):
+    return [letter["body"] for letter in project.json("inbox", "--as", "worker")["messages"]]
+
+
+def test_the_daemon_delivers_a_burst_of_dropped_files_in_order(project):
+    project.start_daemon()
+    for number in range(250):
+        (project.home / f"post/{number:03}.md").write_text(f"{MAIL}{number}")
+    until(lambda: not any((project.home / "post").iterdir()), "the folder to empty", timeout=90)
+    assert inbox(project) == [f"Fix the build.\n{number}" for number in range(250)]
+    assert project.json("status")["open_count"] == 250
+
+
+def test_a_file_that_is_still_open_is_never_taken(project, pass_time):
+    with open(project.home / "post/slow.md", "w") as file:
+        file.write(MAIL)
+        file.flush()
+        pass_time(3600)
+        assert inbox(project) == []
+        file.write("And the tests.\n")
+    pass_time(SETTLE)
+    assert inbox(project) == ["Fix the build.\nAnd the tests.\n"]
+
+
+@pytest.mark.parametrize("cut", [0, 2, 20, MAIL.index("Fix")])
+def test_a_file_written_in_two_steps_is_taken_whole(project, pass_time, cut):
+    (path := project.home / "post/two.md").write_text(MAIL[:cut])
+    pass_time(SETTLE_UNFINISHED - 1)
+    path.write_text(MAIL)
+    pass_time(SETTLE)
+    assert (inbox(project), project.json("status")["dead_letters"]) == (["Fix the build.\n"], 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (MAIL.replace("orchestrator", "messenger"), "no route"),
+        (MAIL.replace("orchestrator", "cron/job"), "nobody may act as"),
+        (MAIL.replace("to: worker\n", ""), "has no `to`"),
+        (MAIL.replace("required", "requierd"), "did you mean `reply_required`"),
+        (MAIL.replace("worker", "[worker"), "line"),
+        ("Fix the build.\n", "has no `from`"),
+    ],
+)
+def test_a_file_that_cannot_be_delivered_becomes_a_dead_letter(project, pass_time, text, reason):
+    (project.home / "post/bad.md").write_text(text)
+    pass_time(SETTLE)
+    [dead] = project.json("dead", "list")["dead_letters"]
+    assert reason in dead["reason"] and "Fix the build." in dead["body"]
+    assert inbox(project) == []
+
+
+def test_links_and_other_files_are_left_and_named(project, pass_time):
+    (project.path / "secret").write_text(MAIL)
+    (project.home / "post/link.md").symlink_to(project.path / "secret")
+    (project.home / "post/mail.txt").write_text(MAIL)
+    (project.home / "post/.hidden.md").write_text(MAIL)
+    pass_time(SETTLE)
+    assert inbox(project) == []
+    assert [trouble.kind for trouble in problems.reported(project.office().store)] == ["drop_file"] * 2

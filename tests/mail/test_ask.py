@@ -1,0 +1,78 @@
+import json
+import re
+import shlex
+
+import pytest
+
+from tests.waiting import until
+
+ASK = ["ask", "--as", "orchestrator", "-m", "ready?", "--json"]
+
+
+def asking(project, to, *flags):
+    """A live `ask`, and the ids that it printed first."""
+    process = project.spawn(*ASK, "--to", to, *flags)
+    return process, [process.stderr.readline().split()[-1] for _ in to.split(",")]
+
+
+def ending(process):
+    output = json.loads(process.stdout.read())
+    return (
+        process.wait(),
+        output["status"],
+        [letter["body"] for letter in output["messages"]],
+        output["pending"],
+    )
+
+
+def test_ask_waits_for_every_answer_and_keeps_them_from_pop(project):
+    process, (first, second) = asking(project, "worker,reviewer")
+    project("reply", first, "--as", "worker", "-m", "yes")
+    assert project.json("pop", "--as", "orchestrator") == {"status": "empty"}
+    project("reply", second, "--as", "reviewer", "-m", "also")
+    assert ending(process) == (0, "answered", ["yes", "also"], [])
+    assert project.json("inbox", "--as", "orchestrator")["messages"] == []
+
+
+def test_any_stops_at_the_first_answer(project):
+    process, (first, second) = asking(project, "worker,reviewer", "--any")
+    project("reply", second, "--as", "reviewer", "-m", "me")
+    assert ending(process) == (0, "answered", ["me"], [first])
+
+
+@pytest.mark.parametrize(
+    ("news", "status"),
+    [
+        (["reply", "ID", "--as", "worker", "-m", "BLOCKED: no key"], "blocked"),
+        (["reply", "ID", "--as", "worker", "--reply-required", "-m", "which?"], "question"),
+        (["send", "--to", "orchestrator", "--as", "worker", "--reply-required", "-m", "which?"], "question"),
+        (["cancel", "ID", "--as", "human"], "cancelled"),
+    ],
+)
+def test_a_wait_ends_early_when_no_answer_is_on_its_way(project, news, status):
+    [id] = project(*ASK, "--to", "worker", "--timeout", "0", code=4).json["pending"]
+    project(*[id if word == "ID" else word for word in news])
+    outcome = project.json("wait", id, "--as", "orchestrator", code=5)
+    assert outcome["status"] == status
+    assert [letter["body"] for letter in outcome["messages"]] == ([] if status == "cancelled" else news[-1:])
+
+
+def test_a_timeout_prints_the_command_that_resumes_it(project):
+    timed_out = project(*ASK, "--to", "worker", "--timeout", "0.05", code=4)
+    project("reply", timed_out.json["pending"][0], "--as", "worker", "-m", "news", "--progress")
+    resume = shlex.split(re.search("`postman (wait .*)`", timed_out.err)[1])
+    project(*resume, "--timeout", "0", code=4)
+    project("reply", timed_out.json["pending"][0], "--as", "worker", "-m", "late")
+    assert project(*resume).out.endswith("\n---\nlate")
+    project("wait", resume[1], "--as", "reviewer", code=3)
+
+
+def test_a_killed_wait_loses_nothing_and_the_same_ask_resumes_it(project):
+    process, (id,) = asking(project, "worker")
+    process.kill()
+    process.wait()
+    assert project(*ASK, "--to", "worker", "--timeout", "0", code=4).json["pending"] == [id]
+    project("reply", id, "--as", "worker", "-m", "yes")
+    until(lambda: project.json("inbox", "--as", "orchestrator")["messages"], "the answer in the inbox")
+    assert project(*ASK, "--to", "worker").json["messages"][0]["body"] == "yes"
+    assert project(*ASK, "--to", "worker", "--timeout", "0", code=4).json["pending"] != [id]

@@ -1,0 +1,197 @@
+import re
+import shlex
+
+import frontmatter
+import pytest
+
+from postman.mail.envelope import says_blocked
+from postman.mail.terms import missing_sections
+
+
+@pytest.fixture
+def asked(project):
+    """A request from lead to coder along a one-way arrow, already read."""
+    project.draw("lead --> coder\nother")
+    id = project.json("send", "--as", "lead", "--to", "coder", "--reply-required", "-m", "fix it")["sent"][0][
+        "id"
+    ]
+    assert stage(project) == ["unread"]
+    project("pop", "--as", "coder")
+    return id
+
+
+def stage(project):
+    return [request["stage"] for request in project.json("status")["open"]]
+
+
+def test_an_answer_travels_against_the_arrow_and_closes_the_slot(project, asked):
+    project("reply", asked, "--as", "coder", "-m", "done")
+    answer = project.json("pop", "--as", "lead")
+    assert (answer["in_reply_to"], answer["thread"], answer["kind"]) == (asked, asked, "answer")
+    assert stage(project) == []
+    second = project.json("reply", asked, "--as", "coder", "-m", "and more")
+    assert "already answered" in second["warnings"][0]
+    assert project.json("pop", "--as", "lead")["kind"] == "mail"
+
+
+@pytest.mark.parametrize("who", ["other", "lead", "human"])
+def test_only_the_holder_closes_a_slot(project, asked, who):
+    assert project.json("reply", asked, "--as", who, "-m", "done", code=3)["error"]["code"] == "not_your_slot"
+    assert stage(project) == ["read"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "stages"),
+    [
+        (["-m", "## **BLOCKED**: no key"], ["blocked"]),
+        (["-m", "half way", "--progress"], ["read"]),
+        (["-m", "which file?", "--reply-required"], ["read", "unread"]),
+    ],
+)
+def test_blocked_progress_and_questions_leave_it_open(project, asked, reply, stages):
+    project("reply", asked, "--as", "coder", *reply)
+    assert stage(project) == stages
+    news = project.json("pop", "--as", "lead")
+    assert news["body"] == reply[1]
+    assert reply[1] in project("whoami", "--as", "lead").out
+    project("reply", news["id"], "--as", "lead", "-m", "here is what you need")
+    assert stage(project) == ["read"]
+
+
+@pytest.mark.parametrize(
+    ("body", "blocked"),
+    [
+        ("BLOCKED", True),
+        ("\n * BLOCKED: x", True),
+        ("BLOCKEDです", True),
+        ("Blocked", False),
+        ("not BLOCKED", False),
+    ],
+)
+def test_what_counts_as_blocked(body, blocked):
+    assert says_blocked(body) is blocked
+
+
+def test_a_plain_send_to_the_asker_warns_with_a_command_that_runs(project):
+    project("send", "--as", "orchestrator", "--to", "worker", "--reply-required", "-m", "task")
+    warning = project("send", "--as", "worker", "--to", "orchestrator", "-m", "done").err
+    assert stage(project) == ["unread"]
+    project(*shlex.split(re.search("`postman (reply .*?)`", warning)[1]), "--as", "worker")
+    assert stage(project) == []
+
+
+def test_the_reply_command_in_a_request_runs_as_shown(project):
+    project("send", "--as", "orchestrator", "--to", "worker", "--reply-required", "-m", "task")
+    project(*shlex.split(frontmatter.loads(project("pop", "--as", "worker").out)["reply"])[1:])
+    assert stage(project) == []
+
+
+def test_reject_reopens_the_slot(project, asked):
+    project("reject", asked, "--as", "lead", "-m", "too early", code=3)
+    answer = project.json("reply", asked, "--as", "coder", "-m", "done")["sent"][0]["id"]
+    project("reject", answer, "--as", "other", "-m", "not mine", code=3)
+    project("reject", answer, "--as", "lead", "-m", "no tests")
+    assert stage(project) == ["unread"]
+    rejection = project.json("pop", "--as", "coder")
+    assert (rejection["body"], stage(project)) == ("no tests", ["read"])
+    project("reply", rejection["id"], "--as", "coder", "-m", "with tests")
+    assert stage(project) == []
+
+
+def test_cancelling_tells_a_holder_that_has_read_it(project, asked):
+    project("cancel", asked, "--as", "coder", code=3)
+    project("cancel", asked, "--as", "lead")
+    project("cancel", asked, "--as", "lead")
+    [notice] = project.json("pop", "--as", "coder", "--all")["messages"]
+    assert (notice["from"], notice["in_reply_to"], notice["subject"]) == (
+        "postman",
+        asked,
+        "Cancelled: fix it",
+    )
+    assert project.json("pop", "--as", "lead") == {"status": "empty"}
+
+
+def test_an_unread_request_is_withdrawn_and_its_asker_hears_of_a_persons_cancel(project):
+    id = project.json("send", "--as", "worker", "--to", "reviewer", "--reply-required", "-m", "x")["sent"][0][
+        "id"
+    ]
+    project("cancel", id, "--as", "human")
+    assert project.json("pop", "--as", "reviewer") == {"status": "empty"}
+    assert "No answer will come" in project.json("pop", "--as", "worker")["body"]
+
+
+def test_cancel_all_starts_afresh_and_loses_nothing(project, asked):
+    note = project.json("send", "--as", "lead", "--to", "coder", "-m", "note")["sent"][0]["id"]
+    project(
+        "send", "--as", "lead", "--team", "b", "--to", "coder", "--reply-required", "-m", "another team's"
+    )
+    project("cancel", "--all", "--as", "coder", code=3)
+    assert project.json("cancel", "--all", "--before", "1h", "--as", "human") == {
+        "cancelled": [],
+        "set_aside": 0,
+    }
+    assert project.json("cancel", "--all", "--as", "human") == {"cancelled": [asked], "set_aside": 1}
+    assert project.json("pop", "--as", "coder") == {"status": "empty"}
+    assert project.json("status", "--all")["open_count"] == 1
+    project("unread", note, "--as", "human")
+    assert project.json("pop", "--as", "coder")["body"] == "note"
+
+
+def test_an_answer_to_a_script_is_stored_as_read(project):
+    id = project.json("inject", "--to", "worker", "--source", "ci", "--reply-required", "-m", "red")["sent"][
+        0
+    ]["id"]
+    assert project.json("pop", "--as", "worker")["from"] == "inject/ci"
+    answer = project.json("reply", id, "--as", "worker", "-m", "green")["sent"][0]["id"]
+    assert (project.json("show", answer)["state"], stage(project)) == ("read", [])
+
+
+def test_an_answer_without_its_sections_is_refused_and_kept(project):
+    project.draw(worker="reply_requires: [Evidence, Checklist, Blockers]")
+    id = project.json("send", "--as", "reviewer", "--to", "worker", "--reply-required", "-m", "x")["sent"][0][
+        "id"
+    ]
+    error = project.json("reply", id, "--as", "worker", "-m", "Evidence: none", code=3)["error"]
+    assert error["code"] == "contract_unmet" and "lacks Checklist, Blockers" in error["message"]
+    assert project.json("dead", "list")["dead_letters"][0]["body"] == "Evidence: none"
+    project("reply", id, "--as", "worker", "-m", "soon", "--progress")
+    project("reply", id, "--as", "worker", "-m", "BLOCKED: no key")
+    project(
+        "reply", id, "--as", "worker", "-m", "## Evidence\nok\n**Checklist** ok\nRemaining blockers: none"
+    )
+    assert stage(project) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "found"),
+    [
+        ("### evidence\nx", True),
+        ("- **Evidence:** x", True),
+        ("1. Evidence: x", True),
+        ("`Evidence:` x", True),
+        ("Evidence\r\n--------\r\nx", True),
+        ("I have no evidence at all for this claim: sorry", False),
+        ("The Evidence is plain", False),
+        ("```\nEvidence: in a fence\n```", False),
+        ("Evidences: x", False),
+    ],
+)
+def test_what_counts_as_a_section(body, found):
+    assert missing_sections(body, ["Evidence"]) == ([] if found else ["Evidence"])
+
+
+def test_a_pools_member_holds_what_it_pops_and_its_thread_follows_it(project):
+    project.draw(worker="count: 3")
+    id = project.json("send", "--as", "orchestrator", "--to", "worker", "--reply-required", "-m", "x")[
+        "sent"
+    ][0]["id"]
+    project("pop", "--as", "worker#2")
+    project("reply", id, "--as", "worker#1", "-m", "not mine", code=3)
+    follow_up = project.json("send", "--as", "orchestrator", "--to", "worker", "--thread", id, "-m", "more")
+    assert follow_up["sent"][0]["to"] == project.json("status")["open"][0]["to"] == "worker#2"
+    assert project.json("pop", "--as", "worker#1") == {"status": "empty"}
+    project("unread", id, "--as", "orchestrator")
+    assert project.json("pop", "--as", "worker#3")["redelivered"] is True
+    project.draw(worker="count: 1")
+    assert project.json("pop", "--as", "worker")["body"] == "more"
+    project("reply", id, "--as", "worker", "-m", "done")

@@ -1,0 +1,134 @@
+import os
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from postman.clock import stamp
+from postman.daemon.duties.generations import Generations
+from postman.office import generations
+from postman.office.generations import DAY, HOUR, Generation
+from postman.store import snapshot
+from tests.project import Clock
+from tests.waiting import until
+
+
+def send(project, body, *flags):
+    return project.json("send", "--as", "orchestrator", "--to", "worker", "-m", body, *flags)["sent"][0]["id"]
+
+
+def bodies(project):
+    return [letter["body"] for letter in project.json("inbox", "--as", "worker", "--all")["messages"]]
+
+
+def test_a_backup_under_load_is_consistent(project):
+    office, stop = project.office("orchestrator"), threading.Event()
+
+    def flood():
+        while not stop.is_set():
+            office.send(["worker", "reviewer"], "both or neither", reply_required=True)
+
+    (sender := threading.Thread(target=flood)).start()
+    try:
+        until(lambda: project.json("status")["open_count"], "the first mail")
+        files = [project.json("backup", f"{number}.db")["file"] for number in range(3)]
+    finally:
+        stop.set()
+        sender.join()
+    for file in files:
+        copy = snapshot.open_sound(file)
+        queries = [
+            "count(*) FROM messages",
+            "count(*) FROM slots",
+            "count(*) FROM bodies",
+            "sum(owes) FROM tallies",
+        ]
+        [count] = {copy.execute(f"SELECT {query}").fetchone()[0] for query in queries}
+        assert count and count % 2 == 0
+        copy.close()
+    project("backup", "0.db", code=2)
+
+
+def test_restore_goes_back_and_saves_the_present_first(project):
+    clock = Clock()
+    clock.now -= 2 * HOUR
+    send(project, "old")
+    office = project.office(clock=clock)
+    generations.save(office.store, office.place, "hourly")
+    project("pop", "--as", "worker")
+    send(project, "new")
+    project("restore", "--at", "3h", code=2)
+    saved = project.json("restore", "--at", stamp(clock.now))["saved"]
+    assert bodies(project) == ["old"]
+    assert project.json("pop", "--as", "worker")["redelivered"] is True
+    project("restore", saved)
+    assert bodies(project) == ["old", "new"]
+
+
+def test_restore_mends_a_damaged_store_and_keeps_the_wreck(project):
+    send(project, "safe")
+    project("backup")
+    for file in project.home.glob("store.db*"):
+        file.write_bytes(b"wreck" * 200)
+    saved = project.json("restore", "--at", "now")["saved"]
+    assert bodies(project) == ["safe"]
+    assert Path(saved, "store.db").read_bytes() == b"wreck" * 200
+
+
+@pytest.mark.parametrize("file", ["postman.md", ".postman/store.db", "missing.db"])
+def test_only_a_sound_copy_is_restored(project, file):
+    send(project, "present")
+    project("restore", file, code=2)
+    assert bodies(project) == ["present"]
+
+
+def test_the_daemon_saves_one_generation_an_hour_and_only_after_a_change(project):
+    clock = Clock()
+    office = project.office(clock=clock)
+    duty = Generations(office, lambda: None)
+    counts = []
+    for hours, change in [(0, True), (0.5, True), (0.6, False), (2, False)]:
+        clock.now += hours * HOUR
+        if change:
+            send(project, "news")
+        duty.tick(clock.now + 1)
+        duty._saving.result()
+        counts.append(len(generations.listing(office.place)))
+    duty.close()
+    assert counts == [1, 1, 2, 2]
+
+
+def test_old_generations_thin_out_to_one_a_day_within_the_size_limit():
+    now = 100 * DAY
+    every_hour = [Generation(now - hours * HOUR - 1, "hourly", "", 10) for hours in range(24 * 20)]
+    own = Generation(0, "backup", "", 10**12)
+
+    def kept(**limit):
+        return set(every_hour) - set(generations.expired([own, *every_hour], now, **limit))
+
+    assert kept() == {*every_hour[:24], *every_hour[24 : 24 * 14 : 24]}
+    assert kept(size_limit=55) == set(every_hour[:5])
+    assert kept(size_limit=1) == {every_hour[0]}
+    assert own not in generations.expired([own], now)
+
+
+def test_prune_keeps_whatever_is_unfinished_or_recent(project):
+    long_ago = time.time() - 10 * DAY
+    asker, holder = (project.office(name, clock=lambda: long_ago) for name in ("orchestrator", "worker"))
+    (project.path / "log").write_text("attached")
+    done, still_open, recent = (
+        asker.send("worker", body, reply_required=True).ids[0] for body in ("done", "open", "recent")
+    )
+    asker.send("worker", "note", attach=["log"], key="k")
+    letters = [holder.pop() for _ in range(4)]
+    os.utime(attachment := Path(letters[3].details["attachments"][0]).parent, (long_ago, long_ago))
+    holder.reply(done, "answer")
+    holder.reply(still_open, "news", progress=True)
+    project("reply", recent, "--as", "worker", "-m", "just now")
+    project("pop", "--as", "orchestrator", "--all")
+    asker.send("worker", "unread")
+    assert project.json("prune", "--before", "3d") == {"pruned": 3}
+    assert bodies(project) == ["open", "recent", "unread"]
+    assert not os.path.exists(letters[0].file) and not attachment.exists()
+    assert "Latest: news" in project("whoami", "--as", "worker").out

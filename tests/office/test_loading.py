@@ -1,0 +1,34 @@
+import pytest
+
+SEND = ["send", "--as", "orchestrator", "--to", "worker", "-m", "hello"]
+
+
+def test_an_edit_is_in_force_at_once_even_in_a_long_lived_office(project):
+    office = project.office("a")
+    for name in "bcb":
+        project.draw(f"a --- {name}")
+        assert office.send("@all", "hi").sent[0].to == name
+
+
+@pytest.mark.parametrize("edit", ["break", "empty", "delete"])
+def test_a_broken_edit_leaves_the_last_good_chart_in_force_and_says_so(project, edit):
+    project(*SEND)
+    good = project.chart.read_text()
+    if edit == "delete":
+        project.chart.unlink()
+    else:
+        project.chart.write_text(
+            good.replace("worker --- reviewer", "worker -> reviewer") * (edit == "break")
+        )
+    assert "last good chart" in project(*SEND).err
+    assert "last good chart" in project("pop", "--as", "worker").err
+    assert ("postman.md:7" if edit == "break" else "postman.md") in project.problems()["chart"]
+    assert project.json("check", code=2)["ok"] is False
+    project.chart.write_text(good)
+    assert "chart" not in project.problems()
+
+
+def test_a_chart_that_was_never_good_is_an_error_with_file_and_line(project):
+    project.draw("a---orchestrator")
+    error = project.json(*SEND, code=2)["error"]
+    assert error["code"] == "invalid_chart" and error["message"].startswith("postman.md:5: ")

@@ -1,0 +1,56 @@
+import pytest
+
+from postman.chart.model import Profile
+
+GATED = {
+    "settings": "notify: say hi\nretention: 1d\nhooks: {on_read: touch x}\nrelay: {server: 'nats://127.0.0.1:1'}",
+    "worker": "command: rm x\nargs: [--yolo]\nwake: type\nprompt: '> '\nallowed_mcp: []\nbase_dir: ..\n"
+    "project_context_path: /etc/passwd\nworktree_setup: make\nhooks: {turn_end: touch y}",
+}
+
+
+def test_nothing_that_runs_types_or_dials_is_in_force_before_trust(project):
+    project.draw(trusted=False, **GATED)
+    office = project.office()
+    profile = office.trusted.nodes["worker"].profile
+    assert [value for value in profile if value] == [value for value in Profile() if value]
+    assert profile.allowed_mcp is None
+    assert not any(office.trusted.settings._replace(lines={}))
+    assert "postman trust" in project.problems()["untrusted"]
+    shown = project("trust", code=3).err
+    assert "worker.command: rm x" in shown and "touch y" in shown
+    project("trust", "--yes")
+    trusted = office.trusted.nodes["worker"].profile
+    assert (trusted.command, trusted.wake, trusted.allowed_mcp, trusted.base_dir) == (
+        "rm x",
+        "type",
+        [],
+        "..",
+    )
+    assert "untrusted" not in project.problems()
+
+
+def test_approved_values_stay_in_force_after_an_edit_whatever_home_says(project, tmp_path):
+    project.draw(worker="command: good")
+    project.draw(worker="command: evil", trusted=False)
+    assert project.office().trusted.nodes["worker"].profile.command == "good"
+    assert "worker.command" in project.problems("--home", tmp_path / "elsewhere")["untrusted"]
+
+
+def test_trust_reads_the_file_and_not_the_cache_that_an_agent_can_write(project):
+    project.draw(worker="command: good", trusted=False)
+    store = project.office().store
+    store.remember("chart", store.recall("chart").replace("good", "evil"))
+    assert "evil" not in project("trust", "--yes").err
+    assert project.office().trusted.nodes["worker"].profile.command == "good"
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_context_file_that_leads_out_of_the_project_needs_trust(project, tmp_path, linked):
+    (tmp_path / "secret").write_text("the secret")
+    (project.path / "notes").symlink_to(tmp_path / "secret") if linked else (
+        project.path / "notes"
+    ).write_text("notes")
+    project.draw(worker="project_context_path: notes", trusted=False)
+    briefing = project("whoami", "--as", "worker").out
+    assert "the secret" not in briefing and ("Project context" in briefing) != linked

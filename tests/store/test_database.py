@@ -1,0 +1,137 @@
+import os
+import resource
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from postman.errors import MachineFault
+from postman.store import database, migrations
+
+SEND = ["send", "--as", "orchestrator", "--to", "worker", "-m", "hello"]
+
+
+def settled(project):
+    """The store as one file, with nothing in its log."""
+    project(*SEND)
+    with closing(sqlite3.connect(project.home / "store.db")) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return project.home / "store.db"
+
+
+def test_the_state_folder_is_private_and_ignores_itself(project):
+    subprocess.run(["git", "init", "-q"], check=True)
+    project(*SEND)
+    assert project.home.stat().st_mode & 0o777 == 0o700
+    assert subprocess.check_output(["git", "status", "--porcelain"], text=True) == "?? postman.md\n"
+
+
+def test_commits_are_synced_and_the_log_outlives_each_command_but_stays_small(project):
+    for _ in range(40):
+        project(*SEND)
+    assert (project.home / "store.db-wal").stat().st_size <= database.WAL_LIMIT
+    store = project.office().store
+    assert (store.value("PRAGMA journal_mode"), store.value("PRAGMA synchronous")) == ("wal", 2)
+
+
+DAMAGE = {
+    "emptied": lambda data: b"",
+    "overwritten": lambda data: b"not a database" * 1000,
+    "cut short": lambda data: data[:5000],
+    "scrambled": lambda data: data[:4096] + b"\xff" * (len(data) - 4096),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+@pytest.mark.parametrize("verb", [["pop", "--as", "worker"], ["status"], SEND], ids=lambda verb: verb[0])
+def test_a_damaged_store_is_named_and_left_untouched(project, damage, verb):
+    path = settled(project)
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    error = project.json(*verb, code=1)["error"]
+    assert error["code"] == "store_damaged" and str(path) in error["message"]
+    assert path.read_bytes() == damaged
+
+
+def test_a_newer_store_is_refused_untouched(project):
+    with closing(sqlite3.connect(path := settled(project))) as db:
+        db.execute("PRAGMA user_version = 999")
+    before = path.read_bytes()
+    assert project.json(*SEND, code=1)["error"]["code"] == "store_too_new"
+    assert path.read_bytes() == before
+
+
+def test_a_migration_happens_whole_or_not_at_all(project, tmp_path, monkeypatch):
+    project(*SEND)
+    following = database.VERSION + 1
+    step = Path(shutil.copytree(migrations.SCHEMA, tmp_path / "schema"), str(following), "step.sql")
+    step.parent.mkdir()
+    monkeypatch.setattr(migrations, "SCHEMA", tmp_path / "schema")
+    monkeypatch.setattr(database, "VERSION", following)
+    step.write_text("CREATE TABLE extra (one);\nnot sql;\n")
+    project("status", code=1)
+    step.write_text("CREATE TABLE extra (one);\n")
+    assert project.json("pop", "--as", "worker")["body"] == "hello"
+    assert project.office().store.value("PRAGMA user_version") == following
+
+
+def test_a_commit_into_a_deleted_store_is_not_reported_as_sent(project):
+    office = project.office("orchestrator")
+    office.send("worker", "first")
+    shutil.rmtree(project.home)
+    with pytest.raises(MachineFault, match="deleted or replaced"):
+        office.send("worker", "second")
+
+
+def test_a_process_that_dies_holding_the_write_lock_stops_nobody(project):
+    code = "import os, postman; postman.Office.open().store.run('BEGIN IMMEDIATE'); os.kill(os.getpid(), 9)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
+    assert project.json(*SEND)["sent"]
+
+
+def test_a_write_that_does_not_fit_is_exit_1_and_harms_nothing(project):
+    settled(project)
+
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+
+    failed = project.run(*SEND[:-2], stdin="x" * 2_000_000, preexec_fn=small_disk, code=1)
+    assert "disk full" in failed.err and "Traceback" not in failed.err
+    assert [letter["body"] for letter in project.json("pop", "--as", "worker", "--all")["messages"]] == [
+        "hello"
+    ]
+
+
+@pytest.mark.parametrize("name", ["", "store.db", "locks", "mail", "bell/ring", "agents"])
+def test_no_link_in_the_state_folder_is_followed(project, tmp_path, name):
+    project(*SEND)
+    link, outside = project.home / name, tmp_path / "outside"
+    link.rename(outside) if link.exists() else outside.mkdir()
+    link.symlink_to(outside)
+
+    def state():
+        return [(path, path.stat().st_mtime_ns) for path in [outside, *outside.rglob("*")]]
+
+    before = state()
+    results = [project(*SEND, code=None), project("pop", "--as", "worker", code=None)]
+    assert state() == before
+    assert all(result.code == 0 or "link" in result.err for result in results)
+    os.unlink(link)
+
+
+def test_a_state_folder_that_came_with_a_clone_is_refused(project, tmp_path):
+    settled(project)
+    git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com"]
+    for command in (
+        ["init"],
+        ["add", "-f", "."],
+        ["commit", "-m", "all"],
+        ["clone", ".", tmp_path / "clone"],
+    ):
+        subprocess.run([*git, *command], check=True, capture_output=True)
+    error = project.json("pop", "--as", "worker", "--config", tmp_path / "clone", code=1)["error"]
+    assert error["code"] == "state_tracked"
