@@ -51,7 +51,7 @@ def _failed(above: list[str]) -> bool:
 def launch(wishes: Wishes) -> Launch:
     # A key given with -c replaces the user's own value, so theirs is carried along.
     own = _own_config(wishes.environ)
-    roots = own.get("sandbox_workspace_write", {}).get("writable_roots", [])
+    roots = _table(own, "sandbox_workspace_write").get("writable_roots", [])
     instructions = f"{own.get('developer_instructions', '')}\n\n{wishes.briefing}".lstrip()
     settings = {
         "tui.terminal_title": "[]",
@@ -65,7 +65,7 @@ def launch(wishes: Wishes) -> Launch:
         command = _toml(wishes.hook(event, "codex"))
         settings[f"hooks.{event}"] = f'[{{hooks=[{{type="command",command={command}}}]}}]'
     if wishes.allowed_mcp is not None:
-        servers = set(own.get("mcp_servers", {}))
+        servers = set(_table(own, "mcp_servers"))
         settings |= {
             f"mcp_servers.{name}.enabled": "false" for name in sorted(servers - {*wishes.allowed_mcp})
         }
@@ -84,7 +84,7 @@ def ailments(environ: Mapping[str, str], args: Sequence[str]) -> Iterator[Ailmen
     if [own.get("sandbox_mode"), *flags][-1] == "read-only":
         fix = "set args: [--sandbox, workspace-write]; a pre_tool_call hook can still forbid edits"
         yield Ailment("sandbox", "in Codex's read-only sandbox, mail can be neither popped nor sent", fix)
-    if own.get("features", {}).get("hooks") is False:
+    if _table(own, "features").get("hooks") is False:
         yield Ailment("hooks", "Codex's hooks are turned off", "codex features enable hooks")
 
 
@@ -94,6 +94,10 @@ def _own_config(environ: Mapping[str, str]) -> dict[str, Any]:
         return tomllib.loads((folder / "config.toml").read_text(encoding="utf-8"))
     except (OSError, ValueError):
         return {}  # Codex will say what is wrong with it
+
+
+def _table(config: dict[str, Any], key: str) -> dict[str, Any]:
+    return table if isinstance(table := config.get(key), dict) else {}
 
 
 def _toml(value: str | list[str]) -> str:

@@ -14,7 +14,11 @@ from postman.runtimes.screen import Reading, Screen
 # What an agent may run unasked. None of these starts a program, changes the chart or approves anything.
 MAIL_VERBS = ("send", "reply", "pop", "ask", "wait", "inbox", "show", "unread", "cancel", "reject")
 READING_VERBS = ("status", "whoami", "check", "thread", "search", "log", "graph")
-PERMITTED = tuple(f"postman {verb}" for verb in MAIL_VERBS + READING_VERBS)
+SHIM_VERBS = ("send-heredoc", "pop", "get-status", "get-status-oneline", "inspect-input", "inspect-message")
+PERMITTED = (
+    *(f"postman {verb}" for verb in MAIL_VERBS + READING_VERBS),
+    *(f"tmux-a2a-postman {verb}" for verb in (*SHIM_VERBS, "inspect-command-approvals", "version")),
+)
 
 HOOK_SECONDS = 600  # generous, so that a turn hook's own limit is the one that counts
 
