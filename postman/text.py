@@ -37,3 +37,9 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def quoted(word: str) -> str:
+    """For a shell. `shlex` would bring `re` onto the quick path."""
+    plain = all(letter.isalnum() or letter in "_-.:/#@," for letter in word) and not word.startswith("#")
+    return word if word and plain else "'" + word.replace("'", "'\\''") + "'"

@@ -10,7 +10,10 @@ from postman.cli.call import perform
 
 
 def main() -> None:
-    code = run(sys.argv[1:])
+    leave(run(sys.argv[1:]))
+
+
+def leave(code: int) -> None:
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

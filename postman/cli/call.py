@@ -8,7 +8,7 @@ import sys
 from postman.cli.verb import BODY, COMMON
 from postman.errors import MachineFault, PostmanError
 from postman.lean import dumps
-from postman.text import visible
+from postman.text import quoted, visible
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -147,9 +147,3 @@ def note(line: str) -> None:
 
 def on_terminal() -> bool:
     return bool(sys.stdout and sys.stdout.isatty())
-
-
-def quoted(word: str) -> str:
-    """For a shell. `shlex` would bring `re` onto the quick path."""
-    plain = all(letter.isalnum() or letter in "_-.:/#@," for letter in word) and not word.startswith("#")
-    return word if word and plain else "'" + word.replace("'", "'\\''") + "'"

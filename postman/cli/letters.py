@@ -51,8 +51,15 @@ def _document(call: Call, letter: Letter, full: bool, boundary: str | None) -> s
         "boundary": boundary,
     }
     extras = {key: value for key, value in letter.details.items() if key not in fields}
-    footer = call.office.chart.footer or None
-    return document(fields | extras | {"briefing": letter.briefing, "footer": footer}, body)
+    return document(fields | extras | {"briefing": letter.briefing, "footer": _footer(call, letter)}, body)
+
+
+def _footer(call: Call, letter: Letter) -> str | None:
+    if not call.office.chart.footer:
+        return None
+    from postman.office.footer import footer
+
+    return footer(call.office, letter)
 
 
 def _reply_command(call: Call, letter: Letter) -> str | None:

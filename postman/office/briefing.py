@@ -12,7 +12,7 @@ from postman.text import decode, one_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from postman.chart.model import Node
+    from postman.chart.model import Chart, Node
     from postman.mail.slots import Slot
     from postman.office.office import Office
     from postman.store.address import Address
@@ -41,19 +41,23 @@ def standing(office: Office, address: Address) -> str:
     chart = office.trusted
     node = chart.node(address.team, address.node)
     title = f"# You are {address.label('main')}" + (f": {node.role}" if node and node.role else "")
-    contacts = [
-        f"- {contact.label(address.team)}" + (f": {other.role}" if other and other.role else "")
-        for contact in routes.contacts(chart, address)
-        for other in [chart.node(contact.team, contact.node)]
-    ]
     own = [chart.common, node.contract, *_personal(office, address, node)] if node else []
     parts = [
         title,
         *own,
-        "## You may write to\n\n" + ("\n".join(contacts) or "Nobody; you may only answer."),
+        _skills(chart),
+        "## You may write to\n\n" + (contact_lines(chart, address) or "Nobody; you may only answer."),
         HOW_TO,
     ]
     return "\n\n".join(part.strip() for part in parts if part.strip())
+
+
+def contact_lines(chart: Chart, address: Address) -> str:
+    return "\n".join(
+        f"- {contact.label(address.team)}" + (f": {other.role}" if other and other.role else "")
+        for contact in routes.contacts(chart, address)
+        for other in [chart.node(contact.team, contact.node)]
+    )
 
 
 def obligations(store: Store, address: Address) -> str:
@@ -107,6 +111,12 @@ def memory_file(office: Office, node: str) -> str:
     except (OSError, MachineFault):
         pass  # a read-only sandbox still gets its briefing
     return path
+
+
+def _skills(chart: Chart) -> str:
+    folders = ", ".join(dict.fromkeys(skill.folder for skill in chart.skills))
+    lines = [f"- `{skill.name}`: {skill.description}" for skill in chart.skills]
+    return "\n".join([f"## Skills (in {folders})", "", *lines]) if lines else ""
 
 
 def _personal(office: Office, address: Address, node: Node) -> list[str]:

@@ -32,6 +32,8 @@ PATH_KEYS = ("base_dir", "project_context_path")
 def wanted(chart: Chart, place: Place) -> Values:
     """What in this chart needs trust."""
     values = {"": _set_in(chart.settings, Settings(), OFFICE_KEYS)}
+    if folders := _skills_outside(chart, place):
+        values[""]["skill_path"] = folders
     for node in chart.nodes.values():
         values[node.name] = _set_in(node.profile, Profile(), _gated_keys(node.profile, place))
     return {owner: settings for owner, settings in values.items() if settings}
@@ -66,13 +68,21 @@ def in_force(chart: Chart, place: Place, values: Values) -> Chart:
     """The chart, with the approved value in place of every setting that needs trust."""
     settings = chart.settings._replace(**_restored(values.get("", {}), Settings(), OFFICE_KEYS))
     nodes = {name: _node_in_force(node, values.get(name, {}), place) for name, node in chart.nodes.items()}
-    return chart._replace(settings=settings, nodes=nodes)
+    withheld = set(_skills_outside(chart, place)) - set(values.get("", {}).get("skill_path", ()))
+    skills = [skill for skill in chart.skills if skill.folder not in withheld]
+    return chart._replace(settings=settings, nodes=nodes, skills=skills)
 
 
 def outside(place: Place, path: str) -> bool:
     """Does it lead out of the project, with links followed?"""
     project = os.path.realpath(place.project)
     return os.path.commonpath([project, os.path.realpath(place.resolve(path))]) != project
+
+
+def _skills_outside(chart: Chart, place: Place) -> list[str]:
+    """A user-level chart has no project, and its author's skills may be anywhere."""
+    folders = () if place.user_level else {skill.folder for skill in chart.skills}
+    return sorted(folder for folder in folders if outside(place, folder))
 
 
 def _node_in_force(node: Node, values: Mapping[str, Any], place: Place) -> Node:
