@@ -19,9 +19,15 @@ if TYPE_CHECKING:
 
 
 def deliver(
-    store: Store, chart: Chart, draft: Draft, pre_send: Callable[[Draft], Draft] | None = None
+    store: Store,
+    chart: Chart | Callable[[], Chart],
+    draft: Draft,
+    pre_send: Callable[[Draft], Draft] | None = None,
 ) -> Receipt:
-    """Check the chart, store, open or fill a slot and journal, in one transaction."""
+    """Check the chart, store, open or fill a slot and journal, in one transaction.
+
+    Outside a transaction, pass a function for `chart`: a node may be renamed while we wait for the lock.
+    """
     draft, warnings = checked(draft)
     if draft.key and (earlier := keys.earlier(store, draft)):
         return earlier
@@ -30,6 +36,7 @@ def deliver(
         with store.transaction():
             if draft.key and (earlier := keys.earlier(store, draft)):
                 return earlier
+            chart = chart() if callable(chart) else chart
             envelopes = envelope.address(store, chart, final)
             _enforce_terms(store, chart, final, envelopes)
             sent = [_post(store, chart, final, each) for each in envelopes]
@@ -54,8 +61,10 @@ def tell(
 
 
 def _enforce_terms(store: Store, chart: Chart, draft: Draft, envelopes: list[envelope.Envelope]) -> None:
-    node = chart.node(*draft.by.address[:2])
-    if not node or draft.host:  # the sender's own host has held it to them
+    if draft.host:  # the sender's own host has held it to them
+        return
+    exits.check_sender(store, chart, draft.by.address, envelopes[0])
+    if not (node := chart.node(*draft.by.address[:2])):
         return
     profile = node.profile
     if profile.reply_requires or (profile.max_open_requests, profile.max_sends_per_hour) != (None, None):
@@ -66,12 +75,12 @@ def _enforce_terms(store: Store, chart: Chart, draft: Draft, envelopes: list[env
 
 def _post(store: Store, chart: Chart, draft: Draft, to: envelope.Envelope) -> Sent:
     id = draft.id or new_id("m")
-    way_out = exits.exit_for(store, chart, to)
+    way_out = exits.door_for(chart, to.recipient) if draft.host else exits.exit_for(store, chart, to)
     message = messages.Message(
         seq=0,
         id=id,
         kind=to.kind,
-        thread=to.parent.thread if to.parent else id,
+        thread=draft.thread if draft.host else to.parent.thread if to.parent else id,
         in_reply_to=to.in_reply_to,
         sender=draft.by.address,
         recipient=to.recipient,

@@ -32,8 +32,9 @@ class Draft(NamedTuple):
     reject: bool = False
     about: str = ""  # for a notice: the request that it concerns
     details: Mapping[str, Any] = {}  # shown to the reader: attachments, evidence, worktree
-    id: str = ""  # this and the next are for mail that another host has already accepted
+    id: str = ""  # this and the next two are for mail that another host has already accepted
     host: str = ""
+    kind: str = ""
     dead_letter: str = ""  # the dead letter that this is a retry of
 
 

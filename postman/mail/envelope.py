@@ -28,6 +28,10 @@ class Envelope(NamedTuple):
 
 
 def address(store: Store, chart: Chart, draft: Draft) -> list[Envelope]:
+    if draft.host:
+        from postman.mail import arrival
+
+        return [arrival.address(store, chart, draft)]
     routes.check_sender(chart, draft.by.address)
     if not draft.reply_to:
         return _fresh(store, chart, draft)
@@ -42,15 +46,15 @@ def says_blocked(body: str) -> bool:
 
 def _fresh(store: Store, chart: Chart, draft: Draft) -> list[Envelope]:
     sender = draft.by.address
-    parent = messages.get(store, draft.about or draft.thread) if draft.about or draft.thread else None
+    parent = messages.in_thread(store, draft.about or draft.thread) if draft.about or draft.thread else None
     kind = "request" if draft.reply_required else "notice" if sender.node == "postman" else "mail"
     teams = members.teams(store) if any(":" in name for name in draft.to) else ()
     envelopes = []
     for recipient in routes.resolve(chart, sender, draft.to, teams):
         if parent and not recipient.member and routes.pool_size(chart, recipient) > 1:
-            recipient = _member_in_thread(store, recipient, parent.thread)
+            recipient = member_in_thread(store, recipient, parent.thread)
         envelope = Envelope(recipient, kind, parent, parent.id if parent and draft.about else None)
-        envelopes.append(_plain(store, sender, envelope) if kind == "mail" else envelope)
+        envelopes.append(as_plain_mail(store, sender, envelope) if kind == "mail" else envelope)
     return envelopes
 
 
@@ -72,7 +76,7 @@ def _reply(store: Store, chart: Chart, draft: Draft, original: Message) -> Envel
             routes.resolve(chart, sender, [original.sender.label(sender.team)], [original.sender.team])
         if draft.reply_required:
             return Envelope(original.sender, "request", original, original.id)
-        return _plain(store, sender, Envelope(original.sender, "mail", original, original.id))
+        return as_plain_mail(store, sender, Envelope(original.sender, "mail", original, original.id))
     if not slot.open:
         warning = f"{slot.id} was already {slot.state}, so this went as plain mail"
         return Envelope(
@@ -111,7 +115,7 @@ def _rejection(store: Store, draft: Draft, original: Message) -> Envelope:
     return Envelope(slot.holder, "reject", messages.get(store, slot.id), slot.id, slot)
 
 
-def _plain(store: Store, sender: Address, envelope: Envelope) -> Envelope:
+def as_plain_mail(store: Store, sender: Address, envelope: Envelope) -> Envelope:
     """Plain mail closes nothing, but it may unblock its recipient, or be an answer sent the wrong way."""
     recipient, parent = envelope.recipient, envelope.parent
     for slot in slots.owed(store, recipient) if parent else ():
@@ -125,7 +129,7 @@ def _plain(store: Store, sender: Address, envelope: Envelope) -> Envelope:
     return envelope
 
 
-def _member_in_thread(store: Store, pool: Address, thread: str) -> Address:
+def member_in_thread(store: Store, pool: Address, thread: str) -> Address:
     for message in reversed(messages.thread(store, thread)):
         reader: Address = message.recipient._replace(member=message.reader)
         for member in (message.sender, reader):

@@ -73,6 +73,14 @@ def get(store: Store, id: str) -> Message:
     )
 
 
+def in_thread(store: Store, id: str) -> Message:
+    """That message, or for a thread that began on another host, the first of it that came here."""
+    stand_in = (
+        [] if find(store, id) else select(store, "thread = ? AND thread != id ORDER BY seq LIMIT 1", id)
+    )
+    return stand_in[0] if stand_in else get(store, id)
+
+
 def thread(store: Store, id: str) -> list[Message]:
     """Oldest first."""
     return select(store, "id = ? AND thread = id", id) + select(

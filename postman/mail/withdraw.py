@@ -2,11 +2,11 @@
 
 from postman.chart.model import Chart
 from postman.errors import BadInput, Refused
+from postman.mail import exits, routes, slots
 from postman.mail import message as messages
-from postman.mail import routes, slots
 from postman.mail.deliver import tell
 from postman.mail.slots import Slot
-from postman.store import journal
+from postman.store import journal, outbox
 from postman.store.address import Actor, Address
 from postman.store.database import Store
 
@@ -37,10 +37,13 @@ def close(store: Store, chart: Chart, by: Actor, slot: Slot, reason: str = "", s
         unseen = request.state in ("unread", "away") and slot.stage == "unread" and not request.redelivered
         store.run("UPDATE messages SET state = 'aside' WHERE seq = ? AND state = 'unread'", slot.seq)
         journal.record(store, by, "cancelled", slot.id, slot.holder.node, reason=reason)
+        if request.host:  # which tells its own side, as only it knows whether the request was read
+            outbox.put(store, exits.RELAY, request.host, slot.id, ["cancel", by.address, reason])
 
         def concerns(side: Address) -> bool:
             spared = side.team == spare_team and not side.door
-            return not (spared or side.includes(by.address) or routes.is_trigger(side))
+            knows = side.includes(by.address) and by.door != exits.RELAY
+            return exits.is_here(request, side) and not (spared or knows or routes.is_trigger(side))
 
         news = f"Cancelled: {request.subject}\n\n{by.address.label(by.address.team)} cancelled {slot.id}"
         news += f": {reason}." if reason else "."
@@ -83,6 +86,9 @@ def unread(store: Store, by: Actor, id: str) -> messages.Message:
         message = messages.get(store, id)
         if caller.node != "human" and caller[:2] not in (message.sender[:2], message.recipient[:2]):
             raise Refused("not_your_slot", f"{id} is {message.labels[1]}'s mail")
+        if host := exits.left_for(message):
+            outbox.put(store, exits.RELAY, host, message.id, ["unread", caller])
+            return message
         if message.state == "away" or routes.is_trigger(message.recipient):
             raise BadInput("not_here", f"{id} went to {message.labels[1]}, which has no inbox here")
         store.run(

@@ -14,16 +14,20 @@ if TYPE_CHECKING:
 
 
 def ask(office: Office, draft: Draft, wait: Wait) -> Receipt:
-    """Send the request and add it to `wait`. An identical one that is unfinished is resumed instead."""
+    receipt = request(office, draft)
+    wait.add(receipt.ids)
+    return receipt
+
+
+def request(office: Office, draft: Draft) -> Receipt:
+    """Send the request, unless an identical one is unfinished: then that one's receipt is returned."""
     draft = draft._replace(reply_required=True)
     if not draft.key:
         draft = draft._replace(key=f"ask:{draft.by.address.member}:{draft.thread}:{keys.digest(draft)}")
         with office.store.transaction():
             if _finished(office.store, keys.ids(office.store, draft)):
                 keys.forget(office.store, draft)
-    receipt = office.deliver(draft)
-    wait.add(receipt.ids)
-    return receipt
+    return office.deliver(draft)
 
 
 def waiting(office: Office, any_one: bool = False) -> Wait:

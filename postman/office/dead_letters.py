@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from postman.errors import Refused
 from postman.mail import dead
-from postman.mail.draft import Receipt
+from postman.mail import message as messages
+from postman.mail.draft import Receipt, Sent
 from postman.office.office import Office
+from postman.store import outbox
 
 
 def retry(office: Office, id: str, to: Sequence[str] = ()) -> Receipt:
@@ -16,6 +18,14 @@ def retry(office: Office, id: str, to: Sequence[str] = ()) -> Receipt:
         raise Refused(
             "not_your_slot", f"{id} is {sender.label(caller.team)}'s; only its sender or human may retry it"
         )
+    details = dict(draft.details)
+    parcel = details.pop("parcel", None)  # it was accepted once and could not leave, so it only queues again
+    draft = draft._replace(details=details)
+    if parcel and not to and (not parcel[2] or messages.find(office.store, parcel[2])):
+        with office.store.transaction():
+            outbox.put(office.store, *parcel)
+            dead.drop(office.store, office.anyone, id, "retried")
+        return Receipt([Sent(parcel[2] or id, ",".join(draft.to))])
     if to:
         draft = draft._replace(to=to, reply_to="", progress=False, reject=False, id="")
     # Its own id as the key: a crash between the two commits cannot send it twice.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from postman.mail import routes
+from postman.mail import exits, routes
 from postman.mail.deliver import deliver
 from postman.mail.draft import Draft
 from postman.store import locks, members
@@ -39,12 +39,14 @@ def draft(
         details["attachments"] = [attachments.attach(office.store, os.fspath(path)) for path in attach]
     if (member := members.get(office.store, by.address)) and member.worktree:
         details |= {"worktree": member.worktree, "branch": member.branch}
+    if hook := os.environ.get("POSTMAN_HOOK"):  # so that what a hook sends sets off no observer hook
+        details["hook"] = hook
     return Draft(by, body, to, details=details, **options)
 
 
 def send(office: Office, draft: Draft) -> Receipt:
     chart = office.trusted
-    receipt = deliver(office.store, chart, draft, _pre_send(office, chart, draft))
+    receipt = deliver(office.store, lambda: office.trusted, draft, _pre_send(office, chart, draft))
     warnings = [
         office.chart_warning,
         *receipt.warnings,
@@ -82,7 +84,8 @@ def _not_woken(office: Office, chart: Chart, draft: Draft, receipt: Receipt) -> 
     for agent in agents:
         node = chart.node(agent.team, agent.node)
         states = [each.state for each in members.of_node(office.store, agent) if agent.includes(each.address)]
-        if node and not node.profile.a2a_url and all(state in ASLEEP for state in states):
+        in_a_pane_here = node and not node.profile.a2a_url and exits.is_local(office.store, chart, node)
+        if in_a_pane_here and all(state in ASLEEP for state in states):
             state = next((state for state in states if state != "no_pane"), "no_pane")
             warnings.append(
                 f"{agent.label(draft.by.address.team)} {ASLEEP[state]}; the mail is stored and waits"

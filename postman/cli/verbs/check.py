@@ -7,6 +7,7 @@ from postman.cli.call import Call, note
 from postman.cli.verb import verb
 from postman.doors import gate
 from postman.errors import BadInput, PostmanError
+from postman.office import turn_hooks
 from postman.office.loading import located
 from postman.office.office import Office
 from postman.store.database import FILE
@@ -52,4 +53,4 @@ def check(call: Call) -> None:
 
 def _beyond_the_parser(chart: Chart) -> list[Problem]:
     """What only the higher layers know."""
-    return gate.problems(chart)
+    return [*gate.problems(chart), *turn_hooks.problems(chart)]

@@ -44,7 +44,8 @@ CREATE TABLE slots (
 );
 CREATE INDEX owed ON slots (holder_team, holder_node, seq) WHERE state = 'open';
 CREATE INDEX awaited ON slots (asker_team, asker_node, seq) WHERE state = 'open';
-CREATE INDEX deadlines ON slots (due_at) WHERE state = 'open' AND due_at IS NOT NULL;
+CREATE INDEX deadlines ON slots (holder_team, holder_node, holder_member, due_at)
+    WHERE state = 'open' AND due_at IS NOT NULL;
 CREATE INDEX across_teams ON slots (asker_team) WHERE state = 'open' AND asker_team != holder_team;
 
 -- What imported mail was called. A row outlives its message, so a second import brings no pruned mail back.
