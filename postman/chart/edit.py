@@ -28,10 +28,6 @@ class Document:
                 "invalid_chart", f"{where}: {error.message}\nMend that first; nothing was changed."
             )
 
-    def drawn_as(self, name: str) -> list[str]:
-        """The node of that name, and each `team:name`."""
-        return [node for node in self.chart.nodes if node.rpartition(":")[2] == name]
-
     def add(self, name: str, role: str, profile: Mapping[str, str], contacts: Sequence[str]) -> None:
         links = [(contact, "---", name) for contact in contacts] or [(name, "", "")]
         self._in_diagram(lambda source: rewrite.add_links(source, links))
@@ -65,31 +61,39 @@ class Document:
         return bool(found)
 
     def rename(self, old: str, new: str) -> None:
-        names = {node: node.removesuffix(old) + new for node in self.drawn_as(old)}
+        names = {node: node.removesuffix(old) + new for node in drawn_as(self.chart, old)}
         for name in self._sectioned(old):
             self._retitle(name, name.removesuffix(old) + new)
         self._in_diagram(lambda source: rewrite.rename_nodes(source, names))
         self._in_front_matter(lambda source: yaml_edit.renamed(source, old, new))
         routes = {(names.get(a, a), names.get(b, b)) for a, b in _routes(self.chart)}
-        self._accept([names.get(node, node) for node in self.chart.nodes], routes)
+        before = self.chart
+        self._accept([names.get(node, node) for node in before.nodes], routes)
+        self._check_contracts(before)
 
     def archive(self, name: str, when: str) -> None:
         """With no time, restores it."""
         own = self._sectioned(name)
-        for section in dict.fromkeys(node if node in own else name for node in self.drawn_as(name)):
+        for section in dict.fromkeys(node if node in own else name for node in drawn_as(self.chart, name)):
             self._set_profile(section, {"archived": when})
-        self._accept(self.chart.nodes, _routes(self.chart))
-        if any(self.chart.nodes[node].profile.archived != when for node in self.drawn_as(name)):
+        before = self.chart
+        self._accept(before.nodes, _routes(before))
+        self._check_contracts(before)
+        if any(self.chart.nodes[node].profile.archived != when for node in drawn_as(self.chart, name)):
             raise self._beyond_me()
 
     def remove(self, name: str) -> None:
-        gone = self.drawn_as(name)
+        gone = drawn_as(self.chart, name)
         for section in self._sectioned(name):
             self._remove_section(section)
         self._in_diagram(lambda source: rewrite.remove_nodes(source, gone))
         self._in_front_matter(lambda source: yaml_edit.without_entry(source, name))
         routes = {(a, b) for a, b in _routes(self.chart) if a not in gone and b not in gone}
         self._accept([node for node in self.chart.nodes if node not in gone], routes)
+
+    def lines_naming(self, name: str) -> list[int]:
+        word = re.compile(rf"(?i)(?<![\w-]){re.escape(name)}(?![\w-])")
+        return [number for number, line in enumerate(split_lines(self.text), 1) if word.search(line)]
 
     def _accept(self, nodes: Collection[str], routes: Routes) -> None:
         chart = compile_text(self.text, self.chart.path)
@@ -100,6 +104,12 @@ class Document:
         if list(chart.nodes) != list(dict.fromkeys(nodes)) or _routes(chart) != routes:
             raise self._beyond_me()
         self.chart = chart
+
+    def _check_contracts(self, before: Chart) -> None:
+        """One may stand in a file beside the chart, under the node's name."""
+        for old, new in zip(before.nodes.values(), self.chart.nodes.values(), strict=True):
+            if (old.role, old.contract.split()) != (new.role, new.contract.split()):
+                raise self._beyond_me()
 
     def _beyond_me(self) -> BadInput:
         return BadInput(
@@ -166,7 +176,10 @@ class Document:
 
     def _remove_section(self, name: str) -> None:
         section = self._sections()[name]
-        self._cut(range(section.span.start, self._end_of(section)))
+        end, parts = self._end_of(section), Outline(self.text).parts
+        above = [part.kind for part in parts if part.span.start < section.span.start][-1:]
+        rules = [part for part in parts if part.kind == "hr" and end <= part.span.start < section.span.stop]
+        self._cut(range(section.span.start, rules[0].span.stop if rules and above == ["hr"] else end))
 
     def _set_role(self, name: str, role: str) -> None:
         section = self._sections(name)[name]
@@ -201,6 +214,11 @@ class Document:
         self._cut(section.profile_heading)
         if self._end_of(section := self._sections(name)[name]) == section.body.start:
             self._remove_section(name)
+
+
+def drawn_as(chart: Chart, name: str) -> list[str]:
+    """The node of that name, and each `team:name`."""
+    return [node for node in chart.nodes if node.rpartition(":")[2] == name]
 
 
 def _inside(fence: Fence) -> range:

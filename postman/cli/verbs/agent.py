@@ -1,0 +1,149 @@
+"""List, add, rename and remove agents."""
+
+import json
+import sys
+
+from postman.chart.model import Profile
+from postman.cli import screen
+from postman.cli.call import Call, write_json
+from postman.cli.changes import announce
+from postman.cli.trusting import confirmed
+from postman.cli.verb import Flag, verb
+from postman.clock import span
+from postman.errors import Refused
+from postman.office import trust
+from postman.office.agents import lifecycle, records
+from postman.text import counted, one_line
+
+NAME = Flag("name", "The agent.", "NAME", required=True)
+
+
+@verb("Running", Flag("--all", "Archived agents too.", to="everything"))
+def agent_list(call: Call, everything: bool) -> None:
+    """List the agents, with their last activity and their roles."""
+    agents = records.summaries(call.office, everything)
+    if call.json:
+        write_json({"agents": [agent.to_json() for agent in agents]})
+        return
+    table, now = screen.table("NAME", "LAST ACTIVITY", "ROLE"), call.office.store.now()
+    table.columns[0].max_width = None  # a name is typed back, so it is never cut
+    for agent in agents:
+        last = f"{span(now - agent.last_activity)} ago" if agent.last_activity else "never"
+        cells = (agent.name + " (archived)" * agent.archived, last, agent.role)
+        table.add_row(*map(screen.text, cells), style="dim" if agent.archived else "")
+    screen.show(table)
+
+
+@verb(
+    "Running",
+    Flag("name", "1 to 32 of a-z, 0-9, _ and -.", "NAME", required=True),
+    Flag("--role", "What it does, in one line.", "TEXT"),
+    Flag("--base-dir", "The folder in the project where it starts.", "PATH"),
+    Flag("--project-context-path", "A file in the project to add to its briefing.", "PATH", to="context"),
+    Flag("--link", "Join it to these nodes, not to the entry.", "NODE", many=True),
+)
+def agent_new(
+    call: Call, name: str, role: str | None, base_dir: str | None, context: str | None, link: list[str]
+) -> None:
+    """Add an agent to postman.md."""
+    links = [node.strip() for listed in link for node in listed.split(",")]
+    change = lifecycle.new(call.office, name, role or "", links, base_dir or "", context or "")
+    agent = records.portrait(call.office, name)
+    done = f"added {name}, linked to {', '.join(agent.contacts) or 'nobody'}"
+    announce(
+        call, change, f"{done}\nWrite its contract in postman.md; `postman up` starts it.", **agent.to_json()
+    )
+
+
+@verb("Running", NAME)
+def agent_show(call: Call, name: str) -> None:
+    """Show an agent's role, profile, contacts, panes and debts."""
+    office = call.office
+    agent = records.portrait(office, name)
+    waiting = [
+        key for key, _, _ in trust.changes(office.chart, office.place) if key.startswith(f"{agent.name}.")
+    ]
+    if waiting:
+        call.warn(f"not in force until `postman trust`: {', '.join(waiting)}")
+    defaults = records.as_written(Profile())
+    rows = {
+        "name": [agent.name + " (entry)" * agent.entry + " (archived)" * agent.archived],
+        "created_at": [agent.created_at or "unknown"],
+        **({"archived_at": [agent.archived_at]} if agent.archived_at else {}),
+        "workspace": [agent.workspace],
+        "role": [agent.role or "none"],
+        "profile": [
+            f"{key}: {value if isinstance(value, str) and value.isprintable() else json.dumps(value, ensure_ascii=False)}"
+            for key, value in agent.profile.items()
+            if value != defaults[key] or key in ("wake", "count")
+        ],
+        "contacts": [", ".join(agent.contacts) or "none"],
+        "panes": [" ".join(agent.panes) or "none"],
+        "unread": [str(agent.unread)],
+        "owes": [
+            one_line(f"{each.id} to {each.sender} ({each.stage}): {each.subject}", 66) for each in agent.open
+        ]
+        + [f"and {agent.owes - len(agent.open)} more"] * (agent.owes > len(agent.open))
+        or ["nothing"],
+    }
+    text = "\n".join(f"{key + ':':<13}" + f"\n{'':<13}".join(lines) for key, lines in rows.items())
+    call.result(agent.to_json(), text)
+
+
+@verb(
+    "Running",
+    Flag("old", "The agent.", "OLD", required=True),
+    Flag("new", "Its new name.", "NEW", required=True),
+)
+def agent_rename(call: Call, old: str, new: str) -> None:
+    """Rename an agent, with its panes, mail, slots and workspace."""
+    announce(call, lifecycle.rename(call.office, old, new), f"renamed {old} to {new}", name=new)
+
+
+@verb(
+    "Running",
+    NAME,
+    Flag("--purge", "Delete its workspace, mail and edges for good."),
+    Flag("--yes", "Do not ask first.", short="-y"),
+)
+def agent_rm(call: Call, name: str, purge: bool, yes: bool) -> None:
+    """Archive an agent, and cancel its open requests."""
+    office = call.office
+    agent = records.portrait(office, lifecycle.removable(office.chart, name).name)
+    name, debts = agent.name, agent.owes + agent.awaits
+    question = f"Delete {name} with its workspace and mail, for good" if purge else f"Archive {name}"
+    if not yes and not sys.stdin.isatty():
+        raise Refused("not_approved", f"{name} was not removed, as there is no terminal to ask on; add --yes")
+    if not yes and not confirmed(
+        question + f", and cancel {counted(debts, 'open request')}" * bool(debts) + "?"
+    ):
+        raise Refused("not_approved", f"{name} was not removed")
+    change = (lifecycle.purge if purge else lifecycle.archive)(office, name)
+    lines = [f"purged {name}" if purge else f"archived {name}; `postman agent restore {name}` brings it back"]
+    lines += [f"cancelled {counted(len(change.cancelled), 'open request')}"] * bool(change.cancelled)
+    lines += [f"its program was left running in {' '.join(agent.panes)}"] * bool(agent.panes)
+    announce(
+        call, change, "\n".join(lines), f"{name} is archived already", name=name, cancelled=change.cancelled
+    )
+
+
+@verb("Running", NAME)
+def agent_restore(call: Call, name: str) -> None:
+    """Bring an archived agent back, with its mail, workspace and edges."""
+    announce(
+        call, lifecycle.restore(call.office, name), f"restored {name}", f"{name} is not archived", name=name
+    )
+
+
+@verb("Running", NAME)
+def agent_history(call: Call, name: str) -> None:
+    """Print an agent's mail as JSON Lines, oldest first."""
+    for fields in records.history(call.office, name):
+        write_json(fields)
+
+
+@verb("Running", NAME)
+def agent_events(call: Call, name: str) -> None:
+    """Print an agent's audit trail as JSON Lines, oldest first."""
+    for fields in records.trail(call.office, name):
+        write_json(fields)

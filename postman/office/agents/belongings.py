@@ -1,0 +1,122 @@
+"""What an agent has beside the chart and the store: its workspace, its trusted values and its panes."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from postman.errors import BadInput, MachineFault
+from postman.office import briefing, trust
+from postman.office.office import Office
+from postman.office.place import Place, pin
+from postman.store.database import Store
+from postman.store.members import Member
+
+
+def make_workspace(office: Office, name: str) -> None:
+    os.close(office.store.folder.directory(f"{briefing.workspace(name)}/runs", create=True))
+    briefing.memory_file(office, name)
+
+
+def has_workspace(store: Store, name: str) -> bool:
+    return os.path.lexists(store.folder.join(briefing.workspace(name)))
+
+
+def check_workspace_is_free(store: Store, name: str) -> None:
+    """A briefing makes an empty one, which may go. Notes that someone left may not."""
+    path = store.folder.join(briefing.workspace(name))
+    for folder, _, files in os.walk(path):
+        if any(os.lstat(f"{folder}/{file}").st_size for file in files):
+            raise BadInput(
+                "workspace_taken", f"{path} holds files of an earlier agent; move or delete it first"
+            )
+
+
+def move_workspace(store: Store, old: str, new: str) -> None:
+    with _workspaces(store) as folder:
+        _delete_tree(folder, new)
+        with suppress(FileNotFoundError):
+            os.rename(old, new, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def delete(office: Office, name: str, files: Sequence[str]) -> None:
+    """Its workspace, these files, and what the store's log still holds of its rows."""
+    store = office.store
+    for file in files:
+        store.folder.remove(file)
+    with _workspaces(store) as folder:
+        _delete_tree(folder, name)
+    store.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+@contextmanager
+def _workspaces(store: Store) -> Iterator[int]:
+    folder = store.folder.directory(briefing.workspace(""), create=True)
+    try:
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _delete_tree(folder: int, name: str) -> None:
+    with suppress(FileNotFoundError):
+        if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+            shutil.rmtree(name, dir_fd=folder)
+        else:
+            os.unlink(name, dir_fd=folder)
+
+
+def copy_trust(place: Place, old: str, new: str) -> None:
+    """Before the chart changes, so that the agent is at no moment without its rules."""
+    values = _without(trust.approved(place), new)
+    copies = {owner.removesuffix(old) + new: own for owner, own in values.items() if _is(owner, old)}
+    if copies:
+        _approve(place, values | copies)
+
+
+def distrust(place: Place, name: str) -> None:
+    _approve(place, _without(trust.approved(place), name))
+
+
+def _is(owner: str, name: str) -> bool:
+    return owner.rpartition(":")[2] == name
+
+
+def _without(values: "trust.Values", name: str) -> "trust.Values":
+    return {owner: own for owner, own in values.items() if not _is(owner, name)}
+
+
+def _approve(place: Place, values: "trust.Values") -> None:
+    try:
+        if values != trust.approved(place):
+            trust.approve(place, values)
+    except OSError as error:
+        raise MachineFault(
+            "trust_not_saved",
+            f"cannot change the agent's trusted settings in {place.private}: {error.strerror}. "
+            "Run this outside the sandbox",
+        ) from None
+
+
+def repin(office: Office, crew: Sequence[Member], old: str, new: str) -> list[str]:
+    """Gives its panes the new name, or with none sets them free. Returns warnings."""
+    from postman.panes import roster
+    from postman.panes.server import Server
+
+    home = office.place.home
+    try:
+        for socket in {member.server.rpartition(",")[0] for member in crew if member.pane}:
+            server = Server(socket)
+            for pane in roster.roster(server, home):
+                if not pane.pin or pane.pin.home != home or pane.pin.name.partition("#")[0] != old:
+                    continue
+                if new:
+                    renamed = pane.pin._replace(name=new + pane.pin.name.removeprefix(old))
+                    server.run(*roster.pinning(pane.id, renamed))
+                else:
+                    server.run(*roster.unpinning(pane.id))
+                    pin(pane.server, pane.id, None)
+    except MachineFault as fault:
+        return [f"its panes were not reached ({fault})" + f"; run `postman bind {new}` in each" * bool(new)]
+    return []

@@ -1,0 +1,56 @@
+"""Every row that names a node, found from the schema, so that a new table is not forgotten."""
+
+from postman.store.database import Store
+
+_NAMED_OTHERWISE = [("journal", "actor"), ("keys", "sender")]
+_FORWARD = "renamed/"  # an agent that was running still has its old name in its environment
+
+
+def exist(store: Store, node: str) -> bool:
+    """The journal aside, which also remembers those that were purged."""
+    return any(
+        store.row(f'SELECT 1 FROM "{table}" WHERE "{column}" = ? LIMIT 1', node)
+        for table, column in _columns(store)
+        if table != "journal"
+    )
+
+
+def rename(store: Store, old: str, new: str) -> None:
+    with store.transaction():
+        for table, column in _columns(store):
+            store.run(f'UPDATE OR REPLACE "{table}" SET "{column}" = ? WHERE "{column}" = ?', new, old)
+        store.run("DELETE FROM tallies WHERE node = ?", old)  # triggers have moved the counts
+        store.run("UPDATE dead_letters SET recipients = ? WHERE recipients = ?", new, old)
+        for table in ("outbox", "outbox_queues"):
+            store.run(
+                f"UPDATE OR REPLACE {table} SET destination = ? WHERE door = 'a2a' AND destination = ?",
+                new,
+                old,
+            )
+        for former in (*former_names(store, old), old):
+            store.remember(_FORWARD + former, new)
+        store.run("DELETE FROM meta WHERE key = ?", _FORWARD + new)
+
+
+def former_names(store: Store, node: str) -> list[str]:
+    rows = store.rows("SELECT key FROM meta WHERE key GLOB ? AND value = ?", f"{_FORWARD}*", node)
+    return [key.removeprefix(_FORWARD) for (key,) in rows]
+
+
+def delete(store: Store, node: str) -> None:
+    """All but its messages, which need a choice, and the journal, which holds no bodies."""
+    with store.transaction():
+        for table, column in _columns(store):
+            if table not in ("messages", "journal"):
+                store.run(f'DELETE FROM "{table}" WHERE "{column}" = ?', node)
+        store.run("DELETE FROM tallies WHERE node = ?", node)
+        store.run("DELETE FROM outbox WHERE door = 'a2a' AND destination = ?", node)
+        store.run("DELETE FROM meta WHERE key GLOB ? AND value = ?", f"{_FORWARD}*", node)
+
+
+def _columns(store: Store) -> list[tuple[str, str]]:
+    return _NAMED_OTHERWISE + store.rows(
+        "SELECT tables.name, columns.name FROM sqlite_master tables, pragma_table_info(tables.name) columns"
+        " WHERE tables.type = 'table' AND tables.name != 'tallies' AND tables.name NOT GLOB '*[^a-z_]*'"
+        " AND (columns.name = 'node' OR columns.name GLOB '*_node') AND columns.name NOT GLOB '*[^a-z_]*'"
+    )
