@@ -1,0 +1,3 @@
+from postman.compat import main
+
+main()

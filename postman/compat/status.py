@@ -1,0 +1,170 @@
+"""Status in its words: a visible state and a severity for each node, and the worst of them for a session."""
+
+from __future__ import annotations
+
+from postman.cli.call import Call, write, write_json
+from postman.cli.verb import Flag
+from postman.compat import shapes
+from postman.compat.flags import verb
+from postman.compat.windows import windows
+from postman.mail import slots
+from postman.office.footer import CONTEXT
+from postman.store import members, tallies
+from postman.store.address import Address
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from postman.compat.windows import Window
+    from postman.office.office import Office
+    from postman.office.status import NodeStatus, Status
+
+# Both rise.
+MARKS = {"initial": "⚫", "ready": "🟢", "waiting": "🟡", "pending": "🔷", "stale": "🔴"}
+SEVERITIES = (
+    *("ok", "working", "expected_wait", "needs_action", "blocked"),
+    *("attention_stale", "delivery_stuck", "delivery_failure"),
+)
+_TROUBLES = {"dead_letters": "delivery_failure", "not_woken": "delivery_stuck", "outbox": "delivery_stuck"}
+_TROUBLES |= {"mail_for_human": "needs_action", "needs_person": "blocked", "deadlock": "blocked"}
+
+
+@verb()
+def get_status(call: Call) -> None:
+    """Print this session's status."""
+    office = call.office
+    status = office.status()
+    nodes = [_node(office, node, status) for node in status.nodes]
+    severity, token, reason = _worst(office, status)
+    queues = {
+        "post_count": sum(queued for _, _, queued in status.outbox),
+        "inbox_count": sum(node.unread for node in status.nodes),
+        "dead_letter_count": status.dead_letters,
+    }
+    write_json(
+        {
+            "schema_version": 5,
+            "context_id": CONTEXT,
+            "session_name": status.team,
+            "node_count": len(nodes),
+            "visible_state": max(
+                (node["visible_state"] for node in nodes), key=[*MARKS].index, default="initial"
+            ),
+            "severity": severity,
+            "severity_reason": reason,
+            "compact": _marks(status, windows(office)),
+            "compact_severity": token,
+            "queues": queues,
+            "nodes": nodes,
+        }
+    )
+
+
+@verb(Flag("--severity", "Print each session's worst severity, in place of the marks."))
+def get_status_oneline(call: Call, severity: bool) -> None:
+    """Print a mark for each node: sessions by their number, with colons between windows."""
+    from postman.office.status import all_teams
+
+    office = call.office
+    places = windows(office)
+    numbers = {
+        member.address.team: places[member.pane].session
+        for member in members.everyone(office.store)
+        if member.pane in places
+    }
+    teams = sorted(numbers, key=numbers.__getitem__) or all_teams(office, tallies.by_node(office.store))
+    words = []
+    for index, team in enumerate(teams):
+        status = office.acting_as(Address(team, "human"), office.door).status()
+        words.append(
+            f"[{numbers.get(team, index)}]{_worst(office, status)[1] if severity else _marks(status, places)}"
+        )
+    write(" ".join(words) + "\n")
+
+
+def _node(office: Office, node: NodeStatus, status: Status) -> dict[str, Any]:
+    store, address = office.store, Address(node.team, node.name)
+    requests = {
+        "input_required": [
+            shapes.input_request(store, slot, "inbound") for slot in slots.owed(store, address)
+        ],
+        "waiting_on_input": [
+            shapes.input_request(store, slot, "outbound") for slot in slots.awaited(store, address)
+        ],
+    }
+    counts = {"input_required_count": node.owes, "waiting_on_input_count": node.awaits}
+    return {
+        "name": node.name,
+        "pane_id": "".join(node.panes[:1]),
+        "visible_state": _visible_state(node, status),
+        "severity": _severity(office, node)[0],
+        "inbox_count": node.unread,
+        **counts,
+        "flow": {"input_requests": counts | requests},
+    }
+
+
+def _gone(node: NodeStatus) -> bool:
+    return node.state == "exited" or (node.state == "no_pane" and bool(node.members))
+
+
+def _visible_state(node: NodeStatus, status: Status) -> str:
+    if _gone(node):
+        return "stale"
+    if node.owes or node.awaits:
+        return "pending" if node.owes else "waiting"
+    if node.panes and not status.daemon_running:  # nobody would wake it
+        return "stale"
+    return "initial" if node.state in ("no_pane", "starting") else "ready"
+
+
+def _severity(office: Office, node: NodeStatus) -> tuple[str, str]:
+    """With the detail that ends its token."""
+    owed = slots.owed(office.store, Address(node.team, node.name)) if node.owes else []
+    if _gone(node):
+        return "attention_stale", ""
+    if node.state in ("needs_person", "limited") or any(slot.stage == "blocked" for slot in owed):
+        return "blocked", ""
+    if node.owes:
+        return "needs_action", f":input_required={node.owes}"
+    if node.awaits:
+        return "expected_wait", f":waiting_on_input={node.awaits}"
+    return "working" if node.state == "working" else "ok", ""
+
+
+def _worst(office: Office, status: Status) -> tuple[str, str, str]:
+    """The session's severity, its compact token, and the reason."""
+    found = [("ok", "ok", "nothing is open")]
+    for node in status.nodes:
+        severity, detail = _severity(office, node)
+        reason = f"{node.name} is {node.state}, owes {node.owes} and awaits {node.awaits}"
+        found.append((severity, f"{severity}:node={node.name}{detail}", reason))
+    if not status.daemon_running:
+        found.append(
+            ("delivery_stuck", "delivery_stuck:daemon_down", "the daemon is not running, so nobody is woken")
+        )
+    for trouble in status.problems:
+        severity = _TROUBLES.get(trouble.kind, "attention_stale")
+        found.append((severity, f"{severity}:{trouble.kind}", trouble.message))
+    return max(found, key=lambda each: SEVERITIES.index(each[0]))
+
+
+def _marks(status: Status, places: Mapping[str, Window]) -> str:
+    """In the order of the panes. Where tmux shows none, one mark for each node of the chart."""
+    marked = [(node, MARKS[_visible_state(node, status)]) for node in status.nodes]
+    shown = sorted((places[pane], mark) for node, mark in marked for pane in node.panes if pane in places)
+    rows: dict[int, str] = {}
+    for place, mark in shown:
+        rows[place.window] = rows.get(place.window, "") + mark
+    absent = [
+        mark
+        for node, mark in marked
+        if not _in(node.panes, places) and (not shown or mark != MARKS["initial"])
+    ]
+    return ":".join(filter(None, [*rows.values(), "".join(absent)]))
+
+
+def _in(panes: Sequence[str], places: Mapping[str, Window]) -> bool:
+    return any(pane in places for pane in panes)

@@ -1,0 +1,50 @@
+"""Where tmux shows each bound pane. A status bar asks every few seconds, so libtmux is too slow to import."""
+
+from __future__ import annotations
+
+import os
+
+from postman.lean import NamedTuple
+from postman.store import members
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from postman.office.office import Office
+
+_FORMAT = "#{pane_id} #{session_id} #{window_index} #{pane_index} #{socket_path},#{pid}"
+
+
+class Window(NamedTuple):
+    session: int  # its place in tmux's list of sessions
+    window: int
+    pane: int
+
+
+def windows(office: Office) -> dict[str, Window]:
+    """By pane id, for the caller's tmux server. Empty when tmux cannot be asked."""
+    bound = {(member.pane, member.server) for member in members.everyone(office.store) if member.pane}
+    sessions: dict[str, int] = {}
+    found = {}
+    for line in _list_panes() if bound else ():
+        pane, session, window, index, server = line.split(" ", 4)
+        number = sessions.setdefault(session, len(sessions))
+        if (pane, server) in bound:
+            found[pane] = Window(number, int(window), int(index))
+    return found
+
+
+def _list_panes() -> list[str]:
+    reader, writer = os.pipe()
+    streams = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
+    with open(reader, "rb") as output:
+        try:
+            tmux = os.posix_spawnp(
+                "tmux", ["tmux", "-u", "list-panes", "-aF", _FORMAT], os.environ, file_actions=streams
+            )
+        except OSError:
+            return []
+        finally:
+            os.close(writer)
+        lines = os.fsdecode(output.read()).splitlines()
+    os.waitpid(tmux, 0)
+    return lines
