@@ -18,6 +18,8 @@ MODULES = {
     "get-status-oneline": "status",
     "inspect-input": "inspection",
     "inspect-message": "inspection",
+    "execute-bash": "approvals",
+    "inspect-command-approvals": "approvals",
     "start": "running",
     "stop": "running",
     "version": "running",

@@ -48,11 +48,14 @@ def send_heredoc(call: Call, to: str, reply_required: bool, no_reply: bool, **mo
     if reply_required and no_reply:
         raise BadInput("bad_flags", "give --reply-required or --no-reply, not both")
     office = call.office
-    named = more["fills"] or more["reply_to"] or more["thread_id"] or ""
-    original = find(office, named)
     draft = office.draft([to], read_body(office, None, None), reply_required=reply_required)
-    if original:
+    thread = find(office, more["thread_id"] or "")
+    decides = draft.body.lstrip().startswith(("APPROVED:", "NOT APPROVED:"))
+    named = more["fills"] or more["reply_to"] or (more["thread_id"] if decides else "") or ""
+    if original := find(office, named):
         draft = _joined(office, draft, original)
+    elif thread:
+        draft = draft._replace(thread=thread.id)
     if claims := {
         key.removeprefix("evidence_"): value
         for key, value in more.items()

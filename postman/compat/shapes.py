@@ -20,6 +20,7 @@ def ids(message: Message) -> dict[str, str]:
     fields = {
         "reply_policy": "required" if message.reply_required else "none",
         "input_request_id": message.id if message.reply_required else None,
+        "thread_id": message.thread,
         "reply_to": message.in_reply_to,
         "fills_input_request_id": message.in_reply_to if message.kind == "answer" else None,
     }

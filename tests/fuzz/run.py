@@ -12,12 +12,17 @@ import tempfile
 import time
 import traceback
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
 from postman.chart import mermaid
 from postman.chart.document import compile_chart
 from postman.chart.model import Chart
+from postman.errors import BadInput, Refused
+from postman.office import drop_file
+from postman.office.importing import import_mail
+from postman.office.office import Office
 from tests.fuzz import inputs
 
 HANG = 5  # seconds of processor time for one input, so that a busy machine raises no alarm
@@ -44,10 +49,32 @@ def toml(data, folder):
     chart(data, folder, "postman.toml")
 
 
+def drop(data, folder):
+    drop_file.looks_unfinished(data)
+    with suppress(BadInput, Refused), _office(folder) as office:
+        office.deliver(drop_file.read(data))
+
+
+def mail(data, folder):
+    (folder / "proj/read").mkdir(parents=True)
+    (folder / "proj/read/1.md").write_bytes(data)
+    with _office(folder) as office:
+        report = import_mail(office, folder / "proj", None)
+        assert report.states.total() + len(report.unreadable) == 1
+        office.status(everything=True)
+
+
+def _office(folder):
+    (folder / "postman.md").write_text("```mermaid\ngraph LR\nboss --- worker\n```")
+    return Office.open(folder / "postman.md", home=folder / "state", team="main")
+
+
 PARSERS = {
     "mermaid": (flowchart, inputs.FLOWCHART),
     "chart": (chart, inputs.CHART),
     "toml": (toml, inputs.TOML),
+    "drop": (drop, inputs.DROP),
+    "import": (mail, inputs.MAIL),
 }
 
 
