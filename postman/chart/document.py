@@ -63,6 +63,8 @@ def compile_text(text: str, path: str = "") -> Chart:
     problems = [*outline.problems, *drawing.problems, *beside.problems]
     problems += [problem._replace(file=at.file) for problem in lint(chart, at.line)] if sound else []
     problems += lint_footer(chart, footer.span.start + 1 if footer else 0)
+    if any(problem.level == "error" and problem.message != _NO_FLOWCHART for problem in problems):
+        problems = [problem for problem in problems if problem.message != _NO_FLOWCHART]  # that may hide it
     return chart._replace(
         problems=_in_order(problems, path), sources=[markdown, *dict.fromkeys(beside.sources)]
     )

@@ -150,8 +150,8 @@ class Fields:
             self.wrong(key, "indented `key: value` lines")
         return value if isinstance(value, dict) else {}
 
-    def inner(self, key: str) -> Fields:
-        return Fields(self.mapping(key), f"`{key}`", self.problems, self.line(key))
+    def inner(self, key: str, where: str = "") -> Fields:
+        return Fields(self.mapping(key), where or f"`{key}`", self.problems, self.line(key))
 
     def each(self, key: str, where: str, short: str = "") -> list[Fields]:
         """The mappings in a list, or a lone one. With `short`, plain text stands for `{short: text}`."""

@@ -44,7 +44,7 @@ class Companions:
         self._problems: dict[str, list[Problem]] = {}
         self.text = self._read(toml_path) if os.path.lexists(toml_path) else ""
         self.tables = self._tables(toml_path, self.text)
-        self.office = _only(self.tables.inner("postman"), _KEYS)
+        self.office = _only(self.tables.inner("postman", "[postman]"), _KEYS)
 
     @property
     def problems(self) -> list[Problem]:
@@ -122,7 +122,7 @@ class Companions:
         nodes = []
         for key, value in tables.values.items():
             if canonical(key) in known and isinstance(value, dict):
-                fields = _only(tables.inner(key), ("role", "template"))
+                fields = _only(tables.inner(key, f"[{key}]"), ("role", "template"))
                 role = " ".join(fields.text("role").split())
                 nodes.append(Node(canonical(key), role, fields.text("template").strip()))
             elif key != "postman":

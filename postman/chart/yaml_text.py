@@ -101,6 +101,8 @@ def _worded(fault: yaml.MarkedYAMLError, source: str, first_line: int) -> BadYam
     for number, line in enumerate(LINE_END.split(source)):
         if number in seen and "\t" in line[: len(line) - len(line.lstrip())]:
             return BadYaml(first_line + number, "YAML is indented with spaces; replace the tab")
+        if number in seen and (wide := re.search("(?:^ *|:)([\xa0\u3000])", line)):
+            return BadYaml(first_line + number, f"U+{ord(wide[1]):04X} is no space to YAML; type a plain one")
     cause = f"{fault.problem} {context}".strip()
     return BadYaml(first_line + row, f"this is not valid YAML ({cause}); {_QUOTE_IT}")
 

@@ -20,7 +20,7 @@ from postman.text import decode, one_line
 PLACES = {"inbox": "unread", "read": "read", "dead-letter": "dead", "post": "dead"}
 _FILE_LIMIT = BODY_LIMIT + 2 * 1024 * 1024  # a file also holds the recipient's contract
 _BOUNDARY = re.compile(r"<!-- tmux-a2a-postman:sender-body-boundary(?::[^\r\n]{0,400}?)? -->")
-_RULE = re.compile(r"[ \t]*\r?\n---[ \t]*(?:\r?\n){0,2}")
+_RULE = re.compile(r"[ \t]*(?:\r\n|\r|\n)---[ \t]*(?:\r\n|\r|\n){0,2}")
 
 
 class Party(NamedTuple):

@@ -104,6 +104,10 @@ def test_broken_toml_is_an_error_in_that_file(load):
     ]
 
 
+def test_broken_toml_is_not_blamed_on_a_missing_flowchart(load):
+    assert places(load({"postman.toml": "\n[postman\n"})) == [("error", "postman.toml", 2)]
+
+
 def test_what_no_policy_matches_is_blocking(load):
     settings = load({"postman.md": MARKDOWN, "postman.toml": POLICY}).settings
     assert settings.approval == [ApprovalRule(label="build", mode="advisory", expires=60), ApprovalRule()]

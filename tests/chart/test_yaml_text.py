@@ -30,6 +30,7 @@ LADDER = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in ran
 FAULTS = {
     "twice": ("to: a\nto: b", "line 3: `to` is already set on line 2"),
     "tab": ("a:\n\tb: 1", "line 3: YAML is indented with spaces"),
+    "wide space": ("from: a\nto:\u3000b\nkey: c", "line 3: U.3000 is no space"),
     "colon": ("to: a\nsubject: Re: hello", "line 3: this is not valid YAML .* put quotes"),
     "open quote": ('a: "b\nc: d\ne: f', "line 2: this is not valid YAML"),
     "no mapping": ("to:worker", "line 2: expected `key: value`"),
