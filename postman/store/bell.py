@@ -6,7 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
-from watchdog.events import FileCreatedEvent, FileModifiedEvent, FileSystemEvent, FileSystemEventHandler
+from watchdog.events import (
+    FileCreatedEvent,
+    FileModifiedEvent,
+    FileMovedEvent,
+    FileSystemEvent,
+    FileSystemEventHandler,
+)
 from watchdog.observers import Observer
 
 from postman.store.folder import StateFolder
@@ -23,7 +29,9 @@ class _Watch(FileSystemEventHandler):
         self.stopped = threading.Event()
         self.observer = Observer()
         try:
-            self.observer.schedule(self, path, event_filter=[FileCreatedEvent, FileModifiedEvent])
+            self.observer.schedule(
+                self, path, event_filter=[FileCreatedEvent, FileModifiedEvent, FileMovedEvent]
+            )
             self.observer.start()
         except OSError:
             threading.Thread(target=self.poll, daemon=True).start()

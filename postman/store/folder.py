@@ -84,7 +84,7 @@ class StateFolder:
         """Tell the daemon and waiting commands to look at the store."""
         bell = self.open("bell/ring", os.O_WRONLY | os.O_CREAT)
         try:
-            os.utime(bell)
+            os.write(bell, b"!")
         finally:
             os.close(bell)
 

@@ -104,6 +104,14 @@ def test_a_blocked_pop_gets_mail_that_comes_later(project):
     assert json.loads(reader.communicate()[0])["id"] == id
 
 
+def test_every_commit_rings_the_bell(project):
+    with bell.Bell(project.office().store.folder) as listener:
+        for _ in range(3):
+            send(project, "ring")
+            assert listener.rung.wait(30)
+            listener.rung.clear()
+
+
 def test_the_bell_is_polled_when_no_watcher_can_be_made(project, monkeypatch):
     def exhausted(self):
         raise OSError("inotify instance limit reached")
