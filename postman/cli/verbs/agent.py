@@ -73,7 +73,7 @@ def agent_show(call: Call, name: str) -> None:
         "workspace": [agent.workspace],
         "role": [agent.role or "none"],
         "profile": [
-            f"{key}: {value if isinstance(value, str) and value.isprintable() else json.dumps(value, ensure_ascii=False)}"
+            f"{key}: {_spelled(value)}"
             for key, value in agent.profile.items()
             if value != defaults[key] or key in ("wake", "count")
         ],
@@ -147,3 +147,7 @@ def agent_events(call: Call, name: str) -> None:
     """Print an agent's audit trail as JSON Lines, oldest first."""
     for fields in records.trail(call.office, name):
         write_json(fields)
+
+
+def _spelled(value: object) -> str:
+    return value if isinstance(value, str) and value.isprintable() else json.dumps(value, ensure_ascii=False)
