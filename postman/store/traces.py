@@ -27,14 +27,9 @@ def rename(store: Store, old: str, new: str) -> None:
                 new,
                 old,
             )
-        for former in (*former_names(store, old), old):
-            store.remember(_FORWARD + former, new)
+        store.run("UPDATE meta SET value = ? WHERE key GLOB ? AND value = ?", new, f"{_FORWARD}*", old)
+        store.remember(_FORWARD + old, new)
         store.run("DELETE FROM meta WHERE key = ?", _FORWARD + new)
-
-
-def former_names(store: Store, node: str) -> list[str]:
-    rows = store.rows("SELECT key FROM meta WHERE key GLOB ? AND value = ?", f"{_FORWARD}*", node)
-    return [key.removeprefix(_FORWARD) for (key,) in rows]
 
 
 def delete(store: Store, node: str) -> None:

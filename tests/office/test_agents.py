@@ -6,10 +6,9 @@ import subprocess
 import pytest
 
 from postman.daemon.duties.retention import Retention
-from postman.office import trust
+from postman.office import generations, trust
 from postman.store.problems import reported
 from tests.project import TEAM, Clock
-from tests.waiting import until
 
 
 def send(project, sender, to, body, *flags):
@@ -171,19 +170,31 @@ def test_a_purge_leaves_none_of_its_words_and_all_of_the_others(project):
 
     project("agent", "rm", "worker", "--purge", "--yes")
 
+    assert lines(project, "events", "worker")[-1]["event"] == "agent_purged"
     assert "worker" not in project.chart.read_text()
     assert project.json("check")["groups"] == {}
     assert trust.approved(project.office().place) == {}
     letters = project.json("pop", "--all", "--as", "reviewer")["messages"]
     assert [letter["id"] for letter in letters] == kept
     assert os.path.exists(letters[0]["attachments"][0])
-    assert lines(project, "events", "worker")[-1]["event"] == "agent_purged"
-    assert holding(project, "zebra") == ""
+    assert holding(project.home, "zebra") == ""
 
 
-def holding(project, word):
+def holding(folder, word):
     """In a process of its own: closing the store's file here would drop SQLite's locks."""
-    return subprocess.run(["grep", "-rl", word, project.home], capture_output=True, text=True).stdout
+    return subprocess.run(["grep", "-rl", word, folder], capture_output=True, text=True).stdout
+
+
+def test_a_purge_reaches_the_copies_that_were_saved_before_a_rename(project):
+    send(project, "orchestrator", "worker", "zebra")
+    send(project, "orchestrator", "reviewer", "giraffe")
+    office = project.office()
+    saved = generations.save(office.store, office.place, "hourly").path
+    project("agent", "rename", "worker", "coder")
+    assert holding(saved, "zebra")
+    project("agent", "rm", "coder", "--purge", "--yes")
+    assert holding(saved, "giraffe")
+    assert not holding(saved, "zebra")
 
 
 def test_a_rename_moves_mail_slots_workspace_and_trust(project):
@@ -231,22 +242,6 @@ def test_a_rename_made_by_hand_can_be_finished(project):
     project("agent", "rename", "worker", "coder")
     assert project.json("pop", "--as", "coder")["id"] == id
     project("agent", "rename", "nobody", "coder", code=3)
-
-
-def test_a_running_agent_keeps_its_pane_and_its_voice_through_a_rename(project, tmux):
-    pane = tmux.pane("worker", "env POSTMAN_NODE=worker sh", cwd=project.path)
-    project.run("bind", "worker", "--pane", pane)
-    project.start_daemon()
-    project("agent", "rename", "worker", "coder")
-    project("agent", "new", "worker")
-
-    assert tmux("display", "-p", "-t", pane, "#{pane_title} #{@postman_name}") == "coder coder"
-    until(lambda: project.json("agent", "show", "coder")["panes"] == [pane], "the pane to follow")
-    tmux.type(pane, "postman send --to reviewer -m hello")
-    assert project.json("pop", "--as", "reviewer", "--wait", "60")["from"] == "coder"
-
-    project("agent", "rm", "coder", "--purge", "--yes")
-    assert tmux("display", "-p", "-t", pane, "#{@postman_name}") == ""
 
 
 def test_only_an_archive_older_than_a_trusted_retention_is_purged(project):

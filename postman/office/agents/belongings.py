@@ -1,4 +1,4 @@
-"""What an agent has beside the chart and the store: its workspace, its trusted values and its panes."""
+"""What an agent has beside the chart: its workspace, trusted values, panes and backups."""
 
 import os
 import shutil
@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from postman.errors import BadInput, MachineFault
-from postman.office import briefing, trust
+from postman.mail.erasing import erase
+from postman.office import briefing, generations, trust
 from postman.office.office import Office
 from postman.office.place import Place, pin
+from postman.store import traces
 from postman.store.database import Store
 from postman.store.members import Member
 
@@ -40,14 +42,29 @@ def move_workspace(store: Store, old: str, new: str) -> None:
             os.rename(old, new, src_dir_fd=folder, dst_dir_fd=folder)
 
 
-def delete(office: Office, name: str, files: Sequence[str]) -> None:
-    """Its workspace, these files, and what the store's log still holds of its rows."""
+def delete(office: Office, name: str) -> None:
+    """Its mail and workspace, and every copy that postman has made of them."""
     store = office.store
-    for file in files:
-        store.folder.remove(file)
+    with store.transaction():  # if a file cannot be deleted, its row stays to name it next time
+        for file in erase(store, name):
+            store.folder.remove(file)
     with _workspaces(store) as folder:
         _delete_tree(folder, name)
+    _scrub(store)
+    generations.rewrite(office.place, lambda copy: (erase(copy, name), _scrub(copy)))
+
+
+def _scrub(store: Store) -> None:
     store.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def rename_in_generations(place: Place, old: str, new: str) -> list[str]:
+    """`restore` leaves the chart alone, and a later purge knows only the new name. Returns warnings."""
+    try:
+        generations.rewrite(place, lambda copy: traces.rename(copy, old, new))
+    except (OSError, MachineFault) as fault:
+        return [f"saved copies of the store still call it {old}: {fault}"]
+    return []
 
 
 @contextmanager

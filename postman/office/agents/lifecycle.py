@@ -11,7 +11,6 @@ from postman.chart.saving import ChartFile, locked
 from postman.clock import stamp
 from postman.errors import BadInput, Refused
 from postman.mail import slots, withdraw
-from postman.mail.erasing import erase
 from postman.office import trust
 from postman.office.agents import belongings, naming, records
 from postman.office.office import Office
@@ -98,7 +97,7 @@ def rename(office: Office, old: str, new: str) -> Change:
             file.document.rename(old, new)
             belongings.distrust(office.place, new)
         belongings.check_workspace_is_free(store, new)
-        crew = [member for member in members.everyone(store) if member.address.node == old]
+        crew = [member for member in members.everyone(store) if member.address.node in (old, new)]
         belongings.copy_trust(office.place, old, new)
         with store.transaction():
             journal.record(store, office.anyone, "agent_renamed", node=new, was=old)
@@ -108,6 +107,7 @@ def rename(office: Office, old: str, new: str) -> Change:
         belongings.distrust(office.place, old)
         belongings.move_workspace(store, old, new)
         warnings = belongings.repin(office, crew, old, new)
+        warnings += belongings.rename_in_generations(office.place, old, new)
     warnings += [
         f"its worktree stays at {member.worktree}, on {member.branch}; its next start makes a new one"
         for member in crew
@@ -151,7 +151,7 @@ def purge(office: Office, name: str, only_if: Callable[[Node], bool] = bool) -> 
         cancelled = _archive(office, file, node).cancelled
         crew = [member for member in members.everyone(store) if member.address.node == node.name]
         warnings = belongings.repin(office, crew, node.name, "")
-        belongings.delete(office, node.name, erase(store, node.name))
+        belongings.delete(office, node.name)
         belongings.distrust(office.place, node.name)
         file.document.remove(node.name)
         _save(office, file, "agent_purged", node.name)
