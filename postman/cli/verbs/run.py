@@ -50,8 +50,8 @@ def run(
     check(command)
     patience = timeout if timeout is not None or person else WITHOUT_TERMINAL
     approved_by = _get_leave(call, command, patience, override)
-    out = _sink(sys.stderr if call.json else sys.stdout)
-    done = evidence.run(office, command, out, _sink(sys.stderr), approved_by)
+    out = sink(sys.stderr if call.json else sys.stdout)
+    done = evidence.run(office, command, out, sink(sys.stderr), approved_by)
     call.warn(done.warning)
     if call.json:
         write_json(done.to_json(office.store))
@@ -100,7 +100,7 @@ def _get_leave(call: Call, command: Command, timeout: float | None, override: bo
     raise Refused("not_approved", f"not run: {why[verdict.state]}")
 
 
-def _sink(stream: TextIO) -> Sink:
+def sink(stream: TextIO) -> Sink:
     def pass_on(data: bytes) -> None:
         if buffer := getattr(stream, "buffer", None):
             buffer.write(data)

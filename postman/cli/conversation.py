@@ -1,0 +1,66 @@
+"""Mail for a person to read back. Bodies are indented, so none can pose as another message."""
+
+import time
+
+from rich.text import Text
+
+from postman.cli.letters import ROOM
+from postman.cli.screen import text
+from postman.errors import BadInput
+from postman.mail import message as messages
+from postman.mail import slots
+from postman.mail.message import Message
+from postman.store.database import Store
+from postman.text import one_line, visible
+
+STYLES = {"open": "yellow", "blocked": "red", "answered": "green", "unread": "yellow"}
+
+
+def when(moment: float, pattern: str = "%b %d %H:%M") -> str:
+    """In local time."""
+    return time.strftime(pattern, time.localtime(moment))
+
+
+def parties(message: Message, team: str) -> str:
+    return one_line(f"{message.sender.label(team)} → {message.recipient.label(team)}")
+
+
+def heading(store: Store, message: Message, team: str) -> Text:
+    slot = slots.find(store, message.id) if message.reply_required else None
+    marks = [
+        "urgent" * message.urgent,
+        message.kind * (message.kind != "mail"),
+        ("blocked" if slot.open and slot.stage == "blocked" else slot.state) if slot else "",
+        {"unread": "unread", "aside": "set aside"}.get(message.state, ""),
+    ]
+    return Text("  ").join(
+        [
+            text(parties(message, team), "bold"),
+            text(f"{message.id}  {when(message.sent_at)}", "dim"),
+            Text(", ").join(text(mark, STYLES.get(mark, "")) for mark in marks if mark),
+        ]
+    )
+
+
+def content(store: Store, message: Message, full: bool = False) -> str:
+    """The subject where the body does not begin with it, the body, and what came with it."""
+    body = messages.body(store, message)
+    repeats = one_line(body.lstrip()[:1000], 1000).startswith(message.subject.removesuffix("…"))
+    lines = [] if repeats else [f"Subject: {message.subject}", ""]
+    lines += visible(body if full else body[:ROOM]).rstrip().split("\n")
+    if not full and len(body) > ROOM:
+        lines.append(f"… the rest: postman show {message.id} --full")
+    extras = [
+        f"evidence {run.get('id')}: exit {run.get('exit_code')} from {run.get('command')}"
+        for run in message.details.get("evidence", ())
+    ]
+    extras += [f"attached {each}" for each in message.details.get("attachments", ())]
+    return "\n".join(
+        [*(f"  │ {line}".rstrip() for line in lines), *(f"  + {one_line(each)}" for each in extras)]
+    )
+
+
+def how_many(given: str) -> int:
+    if not given.isdecimal() or len(given) > 9:
+        raise BadInput("usage", f"--limit takes a whole number, not {given[:20]!r}; 0 means no limit")
+    return int(given)

@@ -1,0 +1,71 @@
+from postman.cli.call import Call, note, write, write_json
+from postman.cli.conversation import how_many, when
+from postman.cli.verb import Flag, verb
+from postman.office.reading import until
+from postman.store import events
+from postman.store.address import Address, parse
+from postman.store.database import Store
+from postman.store.events import Event
+from postman.text import one_line
+
+MOST = 50
+_CHOSEN = "? IN ('', team) AND ? IN ('', actor, node)"
+
+
+@verb(
+    "Seeing",
+    Flag("--follow", "Go on printing events as they happen.", short="-f"),
+    Flag("--node", "Only what this node did, or what concerns it.", "NODE"),
+    Flag(
+        "--limit",
+        f"Only the latest N; {MOST} by default, all under --json or with 0.",
+        "N",
+        "-n",
+        read=how_many,
+    ),
+)
+def log(call: Call, follow: bool, node: str | None, limit: int | None) -> None:
+    """Print the journal: who did what, and when. With --json, one object a line."""
+    office = call.office
+    only = parse(node or "", office.team if call.values["team"] else "")
+    most = limit if limit is not None else 0 if call.json else MOST
+    seen = _start(office.store, only, most) if most else 0
+    if seen and limit is None:
+        note(f"the latest {MOST} events; --limit 0 prints all")
+
+    def print_news() -> None:
+        nonlocal seen
+        latest = events.latest(office.store)
+        while page := events.after(office.store, seen, only.node):
+            for event in page:
+                if only.team in ("", event.by.address.team):
+                    _print(call, event)
+            seen = page[-1].seq
+        seen = max(seen, latest)  # so that what the filter passed over is not read again
+
+    until(office, print_news, None if follow else 0)
+
+
+def _start(store: Store, only: Address, most: int) -> int:
+    """The number of the event before the last `most`."""
+    sql = f"SELECT seq FROM journal WHERE {_CHOSEN} ORDER BY seq DESC LIMIT 1 OFFSET ?"
+    return int(store.value(sql, only.team, only.node, most) or 0)
+
+
+def _print(call: Call, event: Event) -> None:
+    if call.json:
+        write_json(event.to_json())
+        return
+    way = "from" if event.event == "read" else "→"
+    details = [f"{key}={value}" for key, value in event.details.items() if value not in (None, "")]
+    door = f"via {event.by.door}" * (event.by.door not in ("cli", "postman"))
+    words = [
+        when(event.at, "%b %d %H:%M:%S"),
+        event.by.address.label(call.office.team),
+        event.event,
+        event.id,
+        event.node and f"{way} {event.node}",
+        *details,
+        door,
+    ]
+    write(one_line(" ".join(words), 400) + "\n")

@@ -1,0 +1,50 @@
+from itertools import islice
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from postman.cli.call import Call, write_json
+from postman.cli.conversation import heading, how_many
+from postman.cli.screen import show, text
+from postman.cli.verb import Flag, verb
+from postman.mail.draft import storable
+from postman.mail.letter import letter
+from postman.office import searching
+from postman.store import words
+from postman.store.address import parse
+
+MOST = 20
+
+
+@verb(
+    "Seeing",
+    Flag(
+        "terms", 'Words, "phrases" and beginnings*; all must be there.', "TEXT...", many=True, required=True
+    ),
+    Flag("--node", "Only mail that this node sent or received.", "NODE"),
+    Flag("--limit", f"Show this many; {MOST} by default, 0 for all.", "N", short="-n", read=how_many),
+)
+def search(call: Call, terms: list[str], node: str | None, limit: int | None) -> None:
+    """Find mail by its words, newest first."""
+    office, query = call.office, words.parse(storable(" ".join(terms)))
+    store, most = office.store, MOST if limit is None else limit
+    only = parse(node or "", office.team if call.values["team"] else "")
+    matches = searching.find(store, query, only.team, only.node)
+    found = list(islice(matches, most or None))
+    more = next(matches, None) is not None
+    if call.json:
+        letters = [letter(store, each).to_json() | {"state": each.state} for each in found]
+        write_json({"messages": letters, "more": more})
+        return
+    parts: list[RenderableType] = []
+    for message in found:
+        parts.append(heading(store, message, office.team))
+        for line in filter(None, (message.subject, searching.excerpt(store, message, query))):
+            parts.append(_marked(text(f"  │ {line}"), query))
+    show(*parts or ["no mail matches"], *[text("there is more: add --limit 0", "dim")] * more)
+
+
+def _marked(line: Text, query: words.Query) -> RenderableType:
+    line.highlight_words(query.terms, "bold yellow", case_sensitive=False)
+    line.no_wrap, line.overflow = True, "ellipsis"
+    return Group(line)  # printed alone, a Text loses its own wrapping rules

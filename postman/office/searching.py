@@ -1,0 +1,42 @@
+"""Finding mail by its words."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from postman.errors import MachineFault
+from postman.mail import message as messages
+from postman.mail.message import Message
+from postman.store import locks, search, words
+from postman.store.database import Store
+from postman.store.words import Query
+from postman.text import one_line
+
+BETWEEN_BATCHES = 0.02  # so that a sender that waits for the write lock gets it
+LEAD_IN = 20
+
+
+def find(store: Store, query: Query, team: str = "", node: str = "") -> Iterator[Message]:
+    """Newest first. `team` and `node` keep the mail that they sent or received."""
+    if not locks.held(store.folder, locks.DAEMON):
+        with suppress(MachineFault):  # a read-only or full store is searched all the same, only slower
+            while search.index_batch(store):
+                time.sleep(BETWEEN_BATCHES)
+    for seq in search.matches(store, query):
+        for message in messages.select(store, "seq = ?", seq):
+            ends = (message.sender, message.recipient)
+            if any(team in ("", end.team) and node in ("", end.node) for end in ends):
+                yield message
+
+
+def excerpt(store: Store, message: Message, query: Query) -> str:
+    """Where the body holds a term that the subject does not show; otherwise nothing."""
+    shown = words.fold(message.subject[: LEAD_IN * 2])
+    terms = [term for term in query.terms if term not in shown]
+    for line in search.text(store, message.seq).splitlines() if terms else ():
+        folded = words.fold(line)
+        for term in terms:
+            if (place := folded.find(term)) >= 0:
+                start = max(0, place - LEAD_IN)
+                return "…" * bool(start) + one_line(" ".join(line.split())[start:])
+    return ""
