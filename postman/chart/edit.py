@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
 
 from postman.chart import yaml_edit
 from postman.chart.document import compile_text
@@ -117,13 +118,13 @@ class Document:
         )
 
     def _in_diagram(self, change: Callable[[str], str]) -> None:
-        fence = Outline(self.text).diagram()
+        fence = _outline(self.text).diagram()
         if not fence or not re.match(r"[\s\d.)*+-]*(```|~~~)", self._lines(fence.span)):
             raise self._beyond_me()  # it stands in a block quote
         self._replace(_inside(fence), change(self._lines(_inside(fence))))
 
     def _in_front_matter(self, change: Callable[[str], str]) -> None:
-        if span := Outline(self.text).front_matter[1:-1]:
+        if span := _outline(self.text).front_matter[1:-1]:
             self._replace(span, change(self._lines(span)))
 
     def _lines(self, span: range) -> str:
@@ -148,7 +149,7 @@ class Document:
 
     def _sections(self, *more: str) -> dict[str, Section]:
         return {
-            section.name: section for section in Outline(self.text).sections({*names_in(self.chart), *more})
+            section.name: section for section in _outline(self.text).sections({*names_in(self.chart), *more})
         }
 
     def _sectioned(self, name: str) -> list[str]:
@@ -156,7 +157,7 @@ class Document:
 
     def _end_of(self, section: Section) -> int:
         """After its last words. A closing h1 or rule belongs to what follows."""
-        outline = Outline(self.text)
+        outline = _outline(self.text)
         own = [
             part
             for part in outline.parts
@@ -176,7 +177,7 @@ class Document:
 
     def _remove_section(self, name: str) -> None:
         section = self._sections()[name]
-        end, parts = self._end_of(section), Outline(self.text).parts
+        end, parts = self._end_of(section), _outline(self.text).parts
         above = [part.kind for part in parts if part.span.start < section.span.start][-1:]
         rules = [part for part in parts if part.kind == "hr" and end <= part.span.start < section.span.stop]
         self._cut(range(section.span.start, rules[0].span.stop if rules and above == ["hr"] else end))
@@ -219,6 +220,11 @@ class Document:
 def drawn_as(chart: Chart, name: str) -> list[str]:
     """The node of that name, and each `team:name`."""
     return [node for node in chart.nodes if node.rpartition(":")[2] == name]
+
+
+@lru_cache(maxsize=1)
+def _outline(text: str) -> Outline:
+    return Outline(text)
 
 
 def _inside(fence: Fence) -> range:

@@ -31,16 +31,24 @@ def add_links(source: str, links: Collection[tuple[str, str, str]]) -> str:
 
 
 def remove_links(source: str, a: str, b: str) -> str:
-    editor = _Editor(source)
-    editor.part(a, b)
-    return editor.finished()
+    return _keeping_the_order(source, lambda editor: editor.part(a, b))
 
 
 def remove_nodes(source: str, names: Collection[str]) -> str:
     """With their links and styling, and any subgraph that this leaves empty."""
-    editor = _Editor(source)
-    editor.remove(names)
-    return editor.finished()
+    return _keeping_the_order(source, lambda editor: editor.remove(names))
+
+
+def _keeping_the_order(source: str, edit: Callable[["_Editor"], None]) -> str:
+    """The order of the nodes decides the default agent. A name is left standing alone only to keep it."""
+    for hold_places in (False, True):
+        editor = _Editor(source, hold_places)
+        edit(editor)
+        edited = editor.finished()
+        left = [name for name, node in editor.drawing.nodes.items() if node.spelling not in editor.gone]
+        if Drawing(Scanner(edited)).names == left:
+            break
+    return edited
 
 
 def rename_nodes(source: str, names: Mapping[str, str]) -> str:
@@ -60,9 +68,10 @@ def rename_nodes(source: str, names: Mapping[str, str]) -> str:
 
 
 class _Editor:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, hold_places: bool = False) -> None:
         self.patch = Patch(source)
         self.drawing = Drawing(Scanner(source))
+        self.places = set(self.drawing.nodes.values() if hold_places else ())
         self.added: list[str] = []  # new statements, for the top level
         self.gone: set[str] = set()  # the spellings of nodes, subgraphs and link ids
         self.hops: dict[int, list[_Hop]] = {}  # by where their chain starts
@@ -169,11 +178,7 @@ class _Editor:
             mention
             for mention in mentions(chain)
             if mention.spelling not in self.gone
-            and (
-                inside
-                or mention.end > mention.name_end
-                or self.drawing.nodes.get(fold(mention.spelling)) == mention
-            )
+            and (inside or mention.end > mention.name_end or mention in self.places)
         ]
         hops = self.hops[chain.start]
         linked = {mention for hop in hops for mention in hop.left + hop.right}

@@ -42,7 +42,7 @@ def new(
         chart = file.document.chart
         naming.check_new(chart, name)
         contacts = list(dict.fromkeys(_link_end(chart, link) for link in links))
-        contacts = contacts or drawn_as(chart, naming.default(chart))[:1]
+        contacts = contacts or sorted(drawn_as(chart, naming.default(chart)), key=len)[:1]
         profile = {key: path for key, path in paths.items() if path}
         file.document.add(name, role, profile | {"created_at": stamp(office.store.now())}, contacts)
         belongings.distrust(office.place, name)  # what an earlier agent of this name was allowed to run

@@ -16,6 +16,7 @@ def drawn(body):
     [
         ("a\nb\na --- b;", "a\nb"),
         ("x --> a[A] -->|go| b(B):::hot -.- c", "x --> a[A]\nb(B):::hot -.- c"),
+        ("x --- a\na --- b\nb --- c", "x --- a\nb --- c"),
         ("a --> b & c & d", "a & b & c & d\na --> c & d"),
         ("a --> c & d & b", "a --> c & d\nb"),
         ("a & b & c & d\na & c ==> b & d", "a & b & c & d\na ==> d\nc ==> b & d"),
