@@ -40,6 +40,7 @@ bench: tmux
 	.cache/bench/bin/python $(INSTALL) --upgrade pip
 	.cache/bench/bin/python $(INSTALL) '.[all]' hcom
 	sh tests/hosts/setup.sh
+	sh .ci/need /usr/bin/time time
 	.cache/bench/bin/python -m benchmarks $(BENCH)
 
 tmux:

@@ -58,7 +58,8 @@ def fill(project, count, read):
             )
             store.run(
                 "WITH RECURSIVE numbers(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?)"
-                f" INSERT INTO {table} SELECT {columns} FROM numbers, (SELECT * FROM {table} ORDER BY seq DESC LIMIT 1)",
+                f" INSERT INTO {table} SELECT {columns}"
+                f" FROM numbers, (SELECT * FROM {table} ORDER BY seq DESC LIMIT 1)",
                 count,
             )
         store.run("UPDATE messages SET thread = id")
@@ -79,7 +80,8 @@ def run(bench):
             times["bare"].append(timed([sys.executable, "-c", "pass"]))
             for name, arguments in COMMANDS.items():
                 times[name, size].append(timed([POSTMAN, *arguments], HOOK_INPUT, cwd=project.path))
-            project("cancel", "--all", "--as", "human") if size == "empty" else None
+            if size == "empty":
+                project("cancel", "--all", "--as", "human", "--config", project.chart)
     median = {key: statistics.median(values[1:]) for key, values in times.items()}
     bench.figure("bare interpreter", median["bare"], "ms")
     for name in COMMANDS:

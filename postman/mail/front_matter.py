@@ -16,7 +16,11 @@ _ESCAPED = {code: f"\\u{code:04x}" for code in [*range(127, 160), 0x2028, 0x2029
 
 def document(fields: Mapping[str, object], body: str) -> str:
     """Fields that are None are left out. The body follows byte for byte."""
-    lines = [f"{_value(key)}: {_value(value)}\n" for key, value in fields.items() if value is not None]
+    lines = [
+        f"{key if key.isidentifier() else dumps(key)}: {_value(value)}\n"
+        for key, value in fields.items()
+        if value is not None
+    ]
     return f"---\n{''.join(lines)}---\n{body}"
 
 

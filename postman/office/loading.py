@@ -84,9 +84,8 @@ def _compile(store: Store, place: Place, last_good: Loaded | None) -> Loaded:
     if fault and not last_good:
         raise BadInput("invalid_chart", f"{fault}\n`postman check` lists every problem")
     in_force = last_good.chart._replace(path=place.chart) if fault and last_good else chart
-    loaded = Loaded(
-        sources, _fingerprint(place, sources, settled_by=started - TIMESTAMP_GRAIN_NS), fault, in_force
-    )
+    fingerprint = _fingerprint(place, sources)
+    loaded = Loaded(sources, "" if _changed_since(sources, started) else fingerprint, fault, in_force)
     try:
         with store.transaction():
             store.remember("chart_state", dumps(loaded[:3]))
@@ -115,16 +114,20 @@ def _cached(store: Store) -> Loaded | None:
         return None
 
 
-def _fingerprint(place: Place, sources: Sequence[str], settled_by: int = 0) -> str:
-    """Empty when a file changed too lately for its times to be relied on."""
-    marks = [__version__, place.chart]
-    for path in (postman.chart.__path__[0], *sources):  # a new postman may read the chart differently
-        try:
-            found = os.stat(path)
-        except OSError:
-            marks.append("-")
-            continue
-        if settled_by and settled_by < found.st_ctime_ns < time.time_ns() + TIMESTAMP_GRAIN_NS:
-            return ""
-        marks.append(f"{found.st_ino}.{found.st_size}.{found.st_mtime_ns}.{found.st_ctime_ns}")
-    return " ".join(marks)
+def signature(path: str) -> str:
+    """It changes whenever the file does."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return "-"
+    return f"{found.st_ino}.{found.st_size}.{found.st_mtime_ns}.{found.st_ctime_ns}"
+
+
+def _fingerprint(place: Place, sources: Sequence[str]) -> str:
+    parser = postman.chart.__path__[0]  # a new postman may read the chart differently
+    return " ".join([__version__, place.chart, *map(signature, (parser, *sources))])
+
+
+def _changed_since(sources: Sequence[str], moment_ns: int) -> bool:
+    times = [os.stat(path).st_ctime_ns for path in sources if os.path.exists(path)]
+    return any(moment_ns - TIMESTAMP_GRAIN_NS < each < time.time_ns() + TIMESTAMP_GRAIN_NS for each in times)

@@ -54,7 +54,8 @@ class Office:
         self.store = Store(place.home, clock)
         self._as_node = as_node
         self._caller: Address | None = None
-        self._trusted: tuple[Chart, trust.Values, Chart] | None = None
+        self._trusted: tuple[Chart, str, Chart] | None = None
+        self._trust_record = f"{place.private}/{trust.RECORD}"
         try:
             self._loaded = loading.load(self.store, place)
             self.team = caller.team_of(self, team)
@@ -159,9 +160,9 @@ class Office:
 
     @property
     def trusted(self) -> Chart:
-        chart, approved = self.chart, trust.approved(self.place)
-        if not self._trusted or self._trusted[0] is not chart or self._trusted[1] != approved:
-            self._trusted = chart, approved, trust.in_force(chart, self.place, approved)
+        chart, approval = self.chart, loading.signature(self._trust_record)
+        if not self._trusted or self._trusted[0] is not chart or self._trusted[1] != approval:
+            self._trusted = chart, approval, trust.in_force(chart, self.place, trust.approved(self.place))
         return self._trusted[2]
 
     @property

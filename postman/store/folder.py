@@ -53,13 +53,14 @@ class StateFolder:
         parent = self.directory(inside, create=True)
         aside = f".{os.urandom(8).hex()}.tmp"
         try:
-            with open(
-                os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb"
-            ) as file:
-                file.write(data)
+            file = os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
+            try:
+                while data:
+                    data = data[os.write(file, data) :]
                 if sync:
-                    file.flush()
                     os.fsync(file)
+            finally:
+                os.close(file)
             os.rename(aside, base, src_dir_fd=parent, dst_dir_fd=parent)
             if sync:
                 os.fsync(parent)

@@ -1,0 +1,59 @@
+import pytest
+
+from tests.torture.trial import Trial
+
+pytestmark = pytest.mark.timeout(900)
+
+# A pause inside the weak spot, so that a short trial is sure to strike it.
+SLOW_CONFIRM = """
+import time
+from postman.mail import inbox
+confirm = inbox.Claim.__exit__
+inbox.Claim.__exit__ = lambda *given: (time.sleep(0.2 * bool(given[0].taken)), confirm(*given))[1]
+"""
+SABOTAGE = {
+    "accepted mail is read": """
+import os, sys
+from postman.store.database import Transaction
+if sys.argv[1] == "send" and os.getpid() % 2:
+    commit = Transaction.__exit__
+    Transaction.__exit__ = lambda self, *_: commit(self, True)
+""",
+    "a repeat is marked": SLOW_CONFIRM
+    + """
+take = inbox.Claim.take
+inbox.Claim.take = lambda *given: take(*given)._replace(redelivered=False)
+""",
+    "one reader": SLOW_CONFIRM + "inbox.spoken_for = lambda *_: False",
+    "a slot closes with its answer": "from postman.mail import slots; slots.settle = lambda *_: None",
+    "the counts are true": """
+from postman.mail import slots
+opened = slots.open_for
+slots.open_for = lambda store, *rest: (opened(store, *rest), store.run("UPDATE tallies SET owes = owes + 1"))
+""",
+    "the store is whole": """
+from postman.mail import slots
+opened = slots.open_for
+BEND = "UPDATE sqlite_master SET sql = replace(sql, '(thread, seq) WHERE thread != id', '(thread, seq)')"
+slots.open_for = lambda store, *rest: (opened(store, *rest), store.run("PRAGMA writable_schema = 1"), store.run(BEND))
+""",
+}
+
+
+def test_a_thousand_kills_break_no_promise(project):
+    trial = Trial(project)
+    trial.run(kills=1000)
+    print(f"kills {dict(trial.kills)}, accepted {len(trial.accepted)}, answered {len(trial.answered)}")
+    assert trial.broken_promises() == set()
+    assert min(len(trial.accepted), len(trial.answered)) > 20
+    assert min(trial.kills[role] for role in ("send", "pop", "reply", "daemon")) > 20
+
+
+@pytest.mark.parametrize("promise", SABOTAGE)
+def test_the_trial_notices_a_promise_that_is_broken_on_purpose(project, promise):
+    trial = Trial(project, sabotage=SABOTAGE[promise])
+    for round in range(1, 11):
+        trial.run(kills=40 * round)
+        if promise in trial.broken_promises():
+            break
+    assert promise in trial.broken_promises()
