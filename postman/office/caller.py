@@ -22,18 +22,55 @@ AGENT_VARIABLES = ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID", "G
 def team_of(office: Office, named: str | None) -> str:
     if name := named or os.environ.get("POSTMAN_TEAM"):
         return team_name(name)
-    bound = in_own_pane(office)
-    return bound.team if bound else MAIN
+    if bound := in_own_pane(office):
+        return bound.team
+    here = own_pane()
+    if not here or not (office.place.user_level or members.teams(office.store)):
+        return MAIN
+    return _ask_tmux(office, *here).team
 
 
 def identify(office: Office, named: str | None) -> Address | None:
-    if name := named or os.environ.get("POSTMAN_NODE"):
-        return claimed(name, office.team)
-    if bound := in_own_pane(office):
-        return bound._replace(team=office.team)
+    if named:
+        return claimed(named, office.team)
+    if "CODEX_THREAD_ID" in os.environ:
+        from postman.office.claimants import refuse_shared_pane
+
+        refuse_shared_pane(office.store)
+    if name := os.environ.get("POSTMAN_NODE"):
+        return _as_now_named(office, claimed(name, office.team))
+    if here := own_pane():
+        bound = in_own_pane(office) or _ask_tmux(office, *here)
+        if bound.node:
+            return bound._replace(team=office.team)
     if os.isatty(1) and not any(variable in os.environ for variable in AGENT_VARIABLES):
         return Address(office.team, "human")
     return None
+
+
+def _as_now_named(office: Office, address: Address) -> Address:
+    """A running agent's environment keeps the name that it was started under."""
+    new = office.store.recall(f"renamed/{address.node}")
+    bound = in_own_pane(office) if new else None
+    if new and (bound.node == new if bound else not office.chart.node(address.team, address.node)):
+        return address._replace(node=new)
+    return address
+
+
+def _ask_tmux(office: Office, server: str, pane: str) -> Address:
+    """For a pane that the store does not know. The node is empty unless its pin or title gives it one."""
+    from postman.panes.marks import glance
+
+    seen = glance(server, pane, office.place.home)
+    if not seen:
+        return Address(MAIN, "")
+    title = fold(seen.title.strip()).partition("#")[0]
+    if seen.pinned or any(name.rpartition(":")[2] == title for name in office.chart.nodes):
+        from postman.office import binding
+
+        if bound := binding.adopt(office, server, pane):
+            return bound
+    return Address(seen.team or (team_for_session(seen.session) if office.place.user_level else MAIN), "")
 
 
 def nobody() -> BadInput:
@@ -66,3 +103,8 @@ def team_name(name: str) -> str:
             "bad_team", f"{name[:70]!r} cannot name a team; use up to 64 characters, without : , # or /"
         )
     return fold(name.strip())
+
+
+def team_for_session(name: str) -> str:
+    letters = [letter if letter.isprintable() and letter not in ":,#/" else "-" for letter in name.strip()]
+    return fold("".join(letters)[:60].strip()) or MAIN

@@ -8,6 +8,7 @@ from itertools import count
 from math import ceil
 
 from postman.panes import roster
+from postman.panes.marks import NAME
 from postman.panes.roster import Pin
 from postman.panes.server import Command, Server, literal
 
@@ -66,9 +67,9 @@ def share_environment(server: Server, session: str, env: Mapping[str, str]) -> N
     )
 
 
-def respawning(pane: str, argv: Sequence[str], folder: str) -> Command:
-    """`argv` has two words or more, which tmux runs without a shell."""
-    return ["respawn-pane", "-k", "-t", pane, "-c", literal(folder), "--", *argv]
+def respawning(pane: str, argv: Sequence[str], folder: str = "") -> Command:
+    """`argv` has two words or more, which tmux runs without a shell. The folder stays, unless given."""
+    return ["respawn-pane", "-k", "-t", pane, *(["-c", literal(folder)] if folder else []), "--", *argv]
 
 
 def _window(server: Server, session: str, name: str, size: tuple[int, int]) -> tuple[str, str, int, int]:
@@ -101,7 +102,7 @@ def _split(server: Server, pane: str, direction: str, parts: int, room: int) -> 
 def _naming(window: str, names: list[str], height: int) -> list[Command]:
     """The window is named after its panes; so are the borders, where there is a row to spare."""
     label = names[0] if len(names) == 1 else f"{names[0]}+{len(names) - 1}"
-    border = f" #{{?{roster.NAME},#{{{roster.NAME}}},#{{pane_title}}}} "
+    border = f" #{{?{NAME},#{{{NAME}}},#{{pane_title}}}} "
     return [
         ["rename-window", "-t", window, "--", literal(label)],
         ["set-option", "-w", "-t", window, "pane-border-format", border],

@@ -1,21 +1,13 @@
-"""Every pane on a server, from one tmux call, and the options in which postman keeps what it knows.
-
-Programs overwrite titles and people rename sessions, so neither is relied on twice: a pane's role is pinned
-in a pane option, and a session's team in a session option. No global option is ever changed.
-"""
+"""Every pane on a server, from one tmux call, and the commands that mark them."""
 
 from __future__ import annotations
 
 import os
-import zlib
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from postman.panes.marks import MADE, NAME, PIN, office_key, team_in, team_option
 from postman.panes.server import Command, NoServer, Server, literal
-
-PIN = "@postman_pin"
-NAME = "@postman_name"  # for people's own formats, and the pane border
-MADE = "@postman_made"  # the key of the office whose `up` opened the pane
 
 
 class Pin(NamedTuple):
@@ -40,10 +32,14 @@ class Pane(NamedTuple):
     activity: int  # the second of the last output in its window
     title: str
 
+    @property
+    def socket(self) -> str:
+        return self.server.rpartition(",")[0]
+
 
 def roster(server: Server, home: str) -> list[Pane]:
     """The panes as the office at `home` sees them; none when no server runs."""
-    fields = ["pane_id", "socket_path", "pid", "session_id", "session_name", _team_option(home), PIN, MADE]
+    fields = ["pane_id", "socket_path", "pid", "session_id", "session_name", team_option(home), PIN, MADE]
     fields += [
         "pane_pid",
         "pane_current_command",
@@ -53,7 +49,11 @@ def roster(server: Server, home: str) -> list[Pane]:
         "pane_title",
     ]
     try:
-        lines = server.run(["list-panes", "-a", "-F", "\t".join(f"#{{{field}}}" for field in fields)])
+        lines = (
+            []
+            if server.absent
+            else server.run(["list-panes", "-a", "-F", "\t".join(f"#{{{field}}}" for field in fields)])
+        )
     except NoServer:
         return []
     panes: dict[str, Pane] = {}
@@ -80,11 +80,11 @@ def unpinning(pane: str) -> list[Command]:
 
 
 def claiming(session: str, home: str, team: str) -> Command:
-    return ["set-option", "-t", session, _team_option(home), quote(team)]
+    return ["set-option", "-t", session, team_option(home), team.encode().hex()]
 
 
 def owning(pane: str, home: str) -> Command:
-    return ["set-option", "-p", "-t", pane, MADE, _key(home)]
+    return ["set-option", "-p", "-t", pane, MADE, office_key(home)]
 
 
 def _pane(row: list[str], home: str) -> Pane:
@@ -96,22 +96,13 @@ def _pane(row: list[str], home: str) -> Pane:
         server=f"{socket},{server_pid}",
         session=session,
         session_name=session_name,
-        team=unquote(team),
+        team=team_in(team),
         pin=Pin(*pinned) if len(pinned) == len(Pin._fields) else None,
-        made=made == _key(home),
+        made=made == office_key(home),
         pid=int(pid or 0),
         command=command,
         dead=dead == "1",
         in_mode=modes != "0",
         activity=int(activity or 0),
-        title=title,
+        title="" if title == os.uname().nodename else title,  # tmux's own default
     )
-
-
-def _team_option(home: str) -> str:
-    """Named after the office, since one session may hold panes of several."""
-    return f"@postman_team_{_key(home)}"
-
-
-def _key(home: str) -> str:
-    return f"{zlib.crc32(os.fsencode(home)):08x}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import socket as sockets
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -25,9 +26,21 @@ class NoServer(MachineFault):
 class Server:
     def __init__(self, socket: str = "") -> None:
         """Without a socket, the server that a plain `tmux` would use from here."""
-        self.socket = socket or usual_socket(os.environ)
+        usual = usual_socket(os.environ)
+        self.socket = socket or usual
         # tmux makes the default socket's folder only when it is left to find that socket by itself.
-        self._tmux = libtmux.Server(socket_path=socket or None)
+        self._tmux = libtmux.Server(socket_path=None if self.socket == usual else self.socket)
+
+    @property
+    def absent(self) -> bool:
+        """Whether it is certain, without the cost of a tmux client, that nothing listens."""
+        with sockets.socket(sockets.AF_UNIX) as probe:
+            probe.setblocking(False)
+            try:
+                probe.connect(self.socket)
+            except OSError as error:
+                return isinstance(error, FileNotFoundError | ConnectionRefusedError)
+        return False
 
     def run(self, *commands: Command) -> list[str]:
         """Run the commands in one client, and return what they print. The first failure ends the list."""
@@ -59,8 +72,8 @@ class Server:
 def usual_socket(env: Mapping[str, str]) -> str:
     if socket := env.get("TMUX", "").rsplit(",", 2)[0]:
         return socket
-    folder = os.path.realpath(env.get("TMUX_TMPDIR") or "/tmp")
-    return os.path.join(folder, f"tmux-{os.getuid()}", "default")
+    folder = env["TMUX_TMPDIR"] if os.path.exists(env.get("TMUX_TMPDIR", "")) else "/tmp"
+    return os.path.join(os.path.realpath(folder), f"tmux-{os.getuid()}", "default")
 
 
 def literal(text: str) -> str:

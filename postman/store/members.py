@@ -19,7 +19,6 @@ class Member(NamedTuple):
     worktree: str = ""
     branch: str = ""
     occupant: str = ""
-    rivals: str = ""
     carry_on: bool = False
     restarts: str = ""
 
@@ -35,7 +34,7 @@ def update(store: Store, address: Address, **changes: object) -> None:
         store.run("INSERT OR IGNORE INTO members (team, node, member) VALUES (?, ?, ?)", *address)
         where = "team = ? AND node = ? AND member = ?"
         store.run(f"UPDATE members SET {columns} WHERE {where}", *changes.values(), *address)
-        store.afterwards(store.ring)
+        store.afterwards(store.folder.ring)
 
 
 def everyone(store: Store) -> list[Member]:

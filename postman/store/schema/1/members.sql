@@ -1,7 +1,4 @@
-CREATE TABLE teams (
-    name TEXT PRIMARY KEY,
-    agent TEXT NOT NULL DEFAULT ''  -- the last `up --agent`
-);
+CREATE TABLE teams (name TEXT PRIMARY KEY) WITHOUT ROWID;
 
 -- One row for each member that has had a pane.
 CREATE TABLE members (
@@ -13,7 +10,6 @@ CREATE TABLE members (
     worktree TEXT NOT NULL DEFAULT '',
     branch TEXT NOT NULL DEFAULT '',
     occupant TEXT NOT NULL DEFAULT '',  -- tells one living agent from the next
-    rivals TEXT NOT NULL DEFAULT '',  -- other panes whose agents' commands seem to come from this one
     carry_on INTEGER NOT NULL DEFAULT 0,  -- its work was cut short, by a pause or a crash
     restarts TEXT NOT NULL DEFAULT '',  -- when, for the last few
     PRIMARY KEY (team, node, member)

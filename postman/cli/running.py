@@ -1,0 +1,203 @@
+"""What `start` and `up` say, and how `up` takes a person to the session."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from postman.cli import trusting
+from postman.cli.call import Call, on_terminal
+from postman.errors import MachineFault, Refused
+from postman.office import launch, place, reading, trust
+from postman.office.lifecycle import Opened
+from postman.office.office import Office
+from postman.office.seating import Seating
+from postman.panes.roster import Pane
+from postman.panes.server import Server, literal, usual_socket
+from postman.store import locks, members, pauses, tallies
+from postman.store.address import MAIN, Address
+from postman.text import counted, quoted
+
+DAEMON_BY_UP = "daemon_by_up"
+CLI_START_UP, PLAIN_START_UP = 25.0, 5.0
+
+
+def named_team(call: Call) -> str | None:
+    """The team, if the caller named one. Otherwise a session's own is meant."""
+    return call.office.team if call.values["team"] or os.environ.get("POSTMAN_TEAM") else None
+
+
+def described(member: Address, pane: Pane) -> dict[str, Any]:
+    return {"name": member.label(member.team), "team": member.team, "pane": pane.id}
+
+
+def report_start(call: Call, plan: Seating, started: bool) -> None:
+    office = call.office
+    pid = locks.daemon_pid(office.store.folder)
+    if started and not any(pane.made for pane in plan.seats.values()):
+        office.store.remember(DAEMON_BY_UP, None)
+    lines = [f"daemon {'started' if started else 'already running'} (pid {pid})"]
+    for team, session in {pane.team: pane.session_name for pane in plan.panes if pane.team}.items():
+        seats = [f"{each.label(team)} {pane.id}" for each, pane in plan.seats.items() if each.team == team]
+        lines.append(f"team {team}, in session {session}: {', '.join(seats) or 'no pane is bound yet'}")
+    if len(lines) == 1 and office.place.user_level:
+        lines.append("no session has a pane titled with a node's name yet")
+    elif len(lines) == 1:
+        lines.append("no tmux session is served: run this inside one, or add --session NAME")
+    lines += [f"pane {pane.id} is not bound: {why}" for pane, why in plan.unbound]
+    if plan.unbound:
+        lines.append(f"to bind one: postman bind NODE --pane {plan.unbound[0][0].id}")
+    data = {
+        "daemon": {"running": True, "pid": pid, "started": started},
+        "bound": [described(member, pane) for member, pane in plan.seats.items()],
+        "unbound": [{"pane": pane.id, "title": pane.title, "reason": why} for pane, why in plan.unbound],
+    }
+    _warn_of_trust(call)
+    call.result(data, "\n".join(lines))
+
+
+def offer_trust(call: Call) -> None:
+    office = call.office
+    if trust.changes(office.chart, office.place) and sys.stdin.isatty() and not office.chart_warning:
+        with suppress(Refused):  # what needs no trust can still start
+            trusting.review(call)
+    _warn_of_trust(call)
+
+
+def window_size() -> tuple[int, int]:
+    """The room that a window will have in the caller's terminal, under tmux's status line."""
+    columns, rows = shutil.get_terminal_size((0, 0))
+    if here := place.own_pane():
+        with suppress(MachineFault, ValueError):
+            [size] = Server().run(
+                ["display-message", "-p", "-t", here[1], "#{window_width} #{window_height}"]
+            )
+            columns, rows = map(int, size.split())
+            return columns, rows
+    return columns, rows - 1
+
+
+def wait_for_agents(office: Office, opened: Opened) -> None:
+    """Long enough to say which of them wait on a dialog, or have failed."""
+
+    def settled() -> bool:
+        rows = [members.get(office.store, member) for member in opened.started]
+        return not any(row and row.state == "starting" for row in rows)
+
+    slow = any(launch.agent_of(office, member, opened.agent) for member in opened.started)
+    reading.until(office, settled, CLI_START_UP if slow else PLAIN_START_UP)
+
+
+def report_up(call: Call, opened: Opened, joining: bool) -> str:
+    """Returns the one line that is worth showing inside tmux."""
+    office, team = call.office, call.office.team
+    rows = [
+        members.get(office.store, member) or members.Member(member) for member in _in_order(office, opened)
+    ]
+    counts = [tally for each, tally in tallies.by_node(office.store).items() if each.team == team]
+    unread, owed = sum(tally.unread for tally in counts), sum(tally.owes for tally in counts)
+    width = max(len(row.address.label(team)) for row in rows)
+    started = f"started {counted(len(opened.started), 'pane')}" if opened.started else "nothing was missing"
+    lines = [f"team {team}, in tmux session {opened.session_name}: {started}"]
+    for row in rows:
+        state = row.state.replace("_", " ") + (f": {row.detail}" if row.detail else "")
+        lines.append(f"  {row.pane:5} {row.address.label(team):{width}}  {state}")
+    advice = list(_advice(call, opened, rows))
+    old = f"{counted(unread, 'unread message')} and {counted(owed, 'open request')}"
+    afresh = f"; to drop them:\n  {_as_human(call, 'cancel --all')}"
+    lines += ["", *advice, f"Waking old work: {old}{afresh}" if unread or owed else "No old work waits."]
+    if not joining:
+        lines.append(f"Watch the team:\n  {shlex.join(_attaching(opened, opened.session_name))}")
+    ask = _as_human(call, "ask" + _recipient(office, opened)) + ' -m "your task"'
+    lines.append(f"Give it a first task:\n  {ask}")
+    panes = [
+        described(row.address, opened.seats[row.address])
+        | {"state": row.state, "started": row.address in opened.started}
+        for row in rows
+    ]
+    data = {
+        "team": team,
+        "session": opened.session_name,
+        "panes": panes,
+        "unread": unread,
+        "open_count": owed,
+    }
+    call.result(data | {"warnings": advice}, "\n".join(lines))
+    return advice[0] if advice else f"Give a first task here, or from a shell: {ask}"
+
+
+def select_entry(office: Office, opened: Opened) -> None:
+    entries = [pane for each, pane in opened.seats.items() if each.node in office.chart.entries]
+    for pane in entries[:1] if opened.started else ():
+        Server(pane.socket).run(["select-window", "-t", pane.id], ["select-pane", "-t", pane.id])
+
+
+def can_join(opened: Opened) -> bool:
+    if os.environ.get("TMUX"):
+        return os.path.realpath(opened.server.socket) == os.path.realpath(Server().socket)
+    return on_terminal() and sys.stdin.isatty()
+
+
+def join(call: Call, opened: Opened, headline: str) -> None:
+    showing = ["display-message", "-d", "8000", literal(headline).replace("%", "%%")]
+    if os.environ.get("TMUX"):
+        with suppress(MachineFault):  # no client is attached
+            opened.server.run(["switch-client", "-t", opened.session], showing)
+        return
+    call.close()
+    os.execvp("tmux", [*_attaching(opened, opened.session), ";", *showing])
+
+
+def _advice(call: Call, opened: Opened, rows: list[members.Member]) -> Iterator[str]:
+    team = call.office.team
+    for state, what in (
+        ("needs_person", "Waiting for your answer to a dialog"),
+        ("exited", "Exited at once"),
+    ):
+        chosen = [row for row in rows if row.state == state and row.address not in opened.by_hand]
+        if chosen:
+            yield f"{what}: {', '.join(f'{row.address.label(team)} (pane {row.pane})' for row in chosen)}."
+    if opened.untrusted:
+        yield f"Not started until you run `postman trust`: {', '.join(opened.untrusted)}."
+    if opened.shells:
+        names = ", ".join(member.label(team) for member in opened.shells)
+        yield f"No agent is named for {names}."
+        yield f"Start one in each shell, or run: {call.command('up --agent claude')}"
+    for member in opened.by_hand:
+        pane, name = opened.seats[member].id, quoted(member.label(team))
+        yield f"Pane {pane} is your own, so nothing was typed. Run there: postman exec {name}"
+    if any(pauses.paused(call.office.store, row.address) for row in rows):
+        yield f"Paused agents are not woken until you run: {call.command('resume')}"
+
+
+def _in_order(office: Office, opened: Opened) -> list[Address]:
+    names = [node.name for node in office.chart.agents(office.team)]
+    return sorted(opened.seats, key=lambda member: (names.index(member.node), member))
+
+
+def _recipient(office: Office, opened: Opened) -> str:
+    first = next(iter(office.chart.entries), None) or _in_order(office, opened)[0].node
+    return f" --to {quoted(first)}"
+
+
+def _as_human(call: Call, words: str) -> str:
+    given = [(flag, call.values[flag[2:]]) for flag in ("--config", "--home")]
+    given.append(("--team", call.office.team if call.office.team != MAIN else None))
+    flags = [f"{flag} {quoted(value)}" for flag, value in given if value]
+    return " ".join(["postman", words, "--as human", *flags])
+
+
+def _attaching(opened: Opened, session: str) -> list[str]:
+    here = opened.server.socket == usual_socket(os.environ)
+    verb = "switch-client" if here and os.environ.get("TMUX") else "attach"
+    return ["tmux", *([] if here else ["-S", opened.server.socket]), verb, "-t", session]
+
+
+def _warn_of_trust(call: Call) -> None:
+    if changed := trust.changes(call.office.chart, call.office.place):
+        call.warn(
+            f"{counted(len(changed), 'setting')} in the chart will not apply until you run `postman trust`"
+        )

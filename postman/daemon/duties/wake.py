@@ -1,0 +1,74 @@
+"""Waking. tmux can be slow or stuck, so this duty only tends the thread that talks to it."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from postman.daemon.duties import Duty
+from postman.daemon.waking.waker import POLL, Waker
+from postman.errors import MachineFault
+from postman.office.office import Office
+from postman.store.address import MAIN
+
+STUCK = 15.0
+BREATH = 0.005  # under a flood of mail, one round serves many rings
+
+
+class Wake(Duty):
+    order = 10
+
+    def __init__(self, office: Office, stir: Callable[[], None]) -> None:
+        super().__init__(office, stir)
+        self._woken, self._ready, self._ending = threading.Event(), threading.Event(), threading.Event()
+        self._fault: Exception | None = None
+        self._heard = time.monotonic()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+        self._ready.wait(STUCK)  # so that a daemon that is ready has seen its panes
+
+    def tick(self, now: float) -> float:
+        self._woken.set()
+        if self._fault:
+            raise self._fault.with_traceback(None)
+        if time.monotonic() - self._heard > STUCK:
+            raise MachineFault("tmux_stuck", "tmux does not answer, so mail is stored and nobody is woken")
+        return STUCK
+
+    def close(self) -> None:
+        self._ending.set()
+        self._woken.set()
+        self._thread.join(STUCK)
+
+    def _serve(self) -> None:
+        with Office(self.office.place, MAIN, door="daemon", clock=self.store.now) as office:
+            waker = Waker(office, self._woken.set)
+            while not self._ending.is_set():
+                self._woken.clear()
+                pause = self._round(waker)
+                self._heard = time.monotonic()
+                self._ready.set()
+                time.sleep(BREATH)
+                self._woken.wait(pause)
+            # A nudge that is cut off would leave its text in a composer.
+            while waker.flights and not self._fault:
+                self._woken.wait(0.05)
+                self._woken.clear()
+                self._round(waker, landing=True)
+
+    def _round(self, waker: Waker, landing: bool = False) -> float:
+        failed, pause = self._fault is not None, POLL
+        try:
+            waker.store.check_in_place()
+            if landing:
+                waker.land(waker.store.now())
+            else:
+                pause = waker.round()
+            self._fault = None
+        except Exception as error:
+            self._fault = error
+        if failed != (self._fault is not None):
+            self.stir()
+        return pause
+
+
+DUTY = Wake

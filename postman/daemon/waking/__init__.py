@@ -1,0 +1,1 @@
+"""Watching the panes, and waking their agents."""

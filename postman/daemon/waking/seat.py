@@ -1,0 +1,101 @@
+"""What the daemon knows of one bound pane, and the state that status shows for it."""
+
+from dataclasses import dataclass, field
+from math import inf
+
+from postman.chart.model import Profile
+from postman.daemon.waking.pace import Pace
+from postman.office.lifecycle import is_launching
+from postman.panes import nudge
+from postman.panes.occupant import Occupant, look
+from postman.panes.roster import Pane
+from postman.panes.screen import View
+from postman.runtimes import known
+from postman.runtimes.screen import Reading
+from postman.store.address import Address
+from postman.text import one_line
+
+START_UP = 30.0  # how long a screen that is not understood may be an agent that is still starting
+
+
+@dataclass
+class Seat:
+    address: Address
+    pane: Pane
+    profile: Profile  # as trusted
+    arrived: float  # when its program was first seen
+    occupant: Occupant = Occupant(Reading("not-ready"))  # noqa: RUF009  (it cannot change)
+    token: str = ""  # tells this agent from the next; empty until one is seen
+    understood: bool = False  # whether this agent's screen has ever been read
+    launching: bool = False
+    held: bool = False
+    last_words: str = ""
+    looked_at: float = -inf  # by the real clock, as tmux's activity is
+    limited_at: float | None = None
+    failure: str = ""  # why the last nudge did not arrive
+    balks: int = 0  # nudges in a row that found the way not clear after all
+    rests_until: float = -inf
+    pace: Pace = field(default_factory=Pace)
+
+    @property
+    def prompt(self) -> str | None:
+        return self.profile.prompt if self.profile.wake == "type" else None
+
+    @property
+    def gone(self) -> bool:
+        return self.occupant.reading.state == "gone"
+
+    def see(self, view: View, now: float) -> None:
+        screen, was = view.screen, self.occupant
+        self.occupant, self.held = look(view, self.prompt), view.held
+        reading, runtime = self.occupant
+        if (self.gone, runtime) != (was.reading.state == "gone", was.runtime) or self.launching:
+            self.arrived, self.understood = now, False
+        self.launching = not (self.understood or self.gone) and is_launching(known.foreground(screen.pid))
+        if reading.state == "limited" and self.limited_at is None:
+            self.limited_at = now if self.understood else -inf  # a failure of unknown age is tried at once
+        elif reading.state in ("ready", "gone") or reading.working:
+            self.limited_at = None
+        if reading.state in ("ready", "limited", "draft") or (runtime and reading.state == "busy"):
+            self.understood = True
+        if self.gone:
+            self.token = ""
+        elif runtime or self.understood or (self.pane.made and self.profile.command and not self.launching):
+            self._occupied(f"{self.pane.server},{self.pane.id},{known.leader(screen.pid)}", bool(runtime))
+        rows = [row for row in screen.filled() if not row.startswith("Pane is dead")]
+        self.last_words = one_line(rows[-1], 80) if screen.dead and rows else ""
+
+    def _occupied(self, token: str, recognised: bool) -> None:
+        # A plain program that hands the terminal to a child is still the same occupant.
+        if not self.token or recognised or self.occupant.reading.state == "ready":
+            self.token = token
+
+    def state(self, now: float, asking: str, had_agent: bool) -> tuple[str, str]:
+        """The state's name, and a few words on it."""
+        reading, runtime = self.occupant
+        if self.gone:
+            if self.pane.dead or had_agent:
+                return "exited", self.last_words
+            return "unknown", "it is at a shell, with no agent"
+        if reading.state == "dialog" or (reading.state == "not-ready" and asking and runtime):
+            return "needs_person", one_line(asking, 80) or "a dialog is open"
+        if reading.state == "not-ready" or not self.understood:
+            return self._unread_state(now)
+        if reading.working:
+            return "working", ""
+        if reading.state == "draft" and not nudge.is_ours(reading):
+            return "typing", ""
+        return "limited" if reading.state == "limited" else "idle", "in copy mode" if self.held else ""
+
+    def _unread_state(self, now: float) -> tuple[str, str]:
+        runtime = self.occupant.runtime
+        expected = bool(runtime) or self.prompt is not None
+        if self.launching or (expected and not self.understood and now - self.arrived < START_UP):
+            return "starting", ""
+        if runtime:
+            return "unknown", "its screen is not understood"
+        if expected:
+            return "unknown", "its `prompt` has not shown"
+        if self.profile.wake == "off":
+            return "unknown", "waking is off"
+        return "unknown", f"{one_line(self.pane.command, 30)} is no known agent CLI, and has no `wake: type`"

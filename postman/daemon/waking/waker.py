@@ -1,0 +1,222 @@
+"""One round of waking: look where it matters, store the states, and nudge whoever is due and clear."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import inf
+
+from postman.daemon.waking import backlog
+from postman.daemon.waking.lookout import Lookout
+from postman.daemon.waking.pace import LIMITED_RETRY
+from postman.daemon.waking.seat import Seat
+from postman.errors import MachineFault
+from postman.mail import slots
+from postman.mail.message import Message
+from postman.office.office import Office
+from postman.panes import nudge
+from postman.panes.server import NoServer, Server
+from postman.store import journal, members, pauses, problems, tallies
+from postman.store.address import Address, postman_itself
+from postman.store.knock import knock
+from postman.store.problems import Trouble
+from postman.text import counted
+
+POLL = 2.0  # between rosters
+GLIMPSE = 0.2  # between looks at a pane that is starting, or that fresh mail cannot reach yet
+EAGER = 10.0  # for how long; after that the roster's activity is soon enough
+UNREADABLE_FOR, KEPT_OUT_FOR = 3.0, 60.0  # before status calls the wait a problem
+FAILURES = {
+    "no_echo": "the nudge did not show in its composer",
+    "ignored": "the nudge is in its composer, but the submit key was ignored",
+}
+
+
+@dataclass
+class Flight:
+    """A nudge under way, in a thread of its own so that a slow pane delays no other."""
+
+    seat: Seat
+    mail: Sequence[Message]
+    outcome: str = ""
+
+
+class Waker:
+    def __init__(self, office: Office, stir: Callable[[], object]) -> None:
+        self.store, self.stir = office.store, stir
+        self.lookout = Lookout(office)
+        self.flights: dict[Address, Flight] = {}
+        self.patience = nudge.PATIENCE
+        self._polled = -inf
+        self._mail: dict[Address, list[Message]] = {}
+
+    def round(self, poll: bool = False) -> float:
+        """Returns the most seconds that may pass before the next."""
+        now = self.store.now()
+        try:
+            troubles, soon = self._work(now, poll or time.monotonic() >= self._polled + POLL)
+        except MachineFault as fault:
+            if "tmux" not in fault.code:
+                raise
+            if isinstance(fault, NoServer):  # it has just ended, which the next roster shows
+                self._polled = -inf
+                return GLIMPSE
+            self.lookout.blind("tmux does not answer")
+            troubles, soon = [Trouble("not_woken", f"mail is stored, but nobody is woken: {fault}")], POLL
+        problems.report(self.store, "wake", troubles)
+        return max(0.02, min(soon, self._polled + POLL - time.monotonic()))
+
+    def land(self, now: float) -> None:
+        """Record the nudges that have ended."""
+        for address, flight in list(self.flights.items()):
+            if flight.outcome:
+                self._record(flight, now)
+                del self.flights[address]
+
+    def _work(self, now: float, poll: bool) -> tuple[list[Trouble], float]:
+        lookout = self.lookout
+        self.land(now)
+        if poll or lookout.outdated:
+            self._polled = time.monotonic()
+            lookout.poll(now)
+        lookout.record(now)
+        self._share_mail(now)
+        watched = [seat for seat in lookout.seats.values() if self._is_watched(seat, now)]
+        if stale := [seat for seat in watched if time.time() - seat.looked_at > GLIMPSE * 0.9]:
+            lookout.look(stale, now)
+            lookout.record(now)
+            self._share_mail(now)
+        troubles = [*lookout.plan.troubles, *lookout.restart(now), *self._troubles(now)]
+        soon = min([GLIMPSE if watched or lookout.outdated else inf, *self._wake(now)])
+        return troubles, soon
+
+    def _share_mail(self, now: float) -> None:
+        counts, paused = tallies.by_node(self.store), pauses.everyone(self.store)
+        crews: dict[Address, list[Seat]] = {}
+        for address, seat in self.lookout.seats.items():
+            if seat.profile.wake != "off" and not pauses.covers(paused, address):
+                crews.setdefault(Address(*address[:2]), []).append(seat)
+        self._mail = {}
+        for node, crew in crews.items():
+            unread = backlog.loud(self.store, node) if node in counts and counts[node].unread else []
+            for seat in crew:
+                seat.pace.note_reading(unread, now)
+                self._mail[seat.address] = []
+            if unread:
+                flying = {each.seq for flight in self.flights.values() for each in flight.mail}
+                free = [seat for seat in crew if self._state(seat) == "idle" and not seat.held]
+                free = [seat for seat in free if seat.address not in self.flights]
+                waiting = [message for message in unread if message.seq not in flying]
+                self._mail |= backlog.shares(self.store, waiting, crew, free)
+
+    def _is_watched(self, seat: Seat, now: float) -> bool:
+        if seat.looked_at == -inf or (self._state(seat) == "starting" and now - seat.arrived < EAGER):
+            return True
+        fresh = any(now - message.sent_at < EAGER for message in self._mail.get(seat.address, ()))
+        return fresh and (seat.held or not nudge.is_clear(seat.occupant))
+
+    def _wake(self, now: float) -> Iterator[float]:
+        """Nudge each member that is due. Yields the wait for each that is not."""
+        for address, mail in self._mail.items():
+            seat, row = self.lookout.seats[address], self.lookout.rows.get(address)
+            if (
+                not row
+                or address in self.flights
+                or not (mail or row.carry_on or seat.limited_at is not None)
+            ):
+                continue
+            if row.carry_on and seat.understood and not (mail or self._was_cut_short(seat)):
+                members.update(self.store, address, carry_on=False)
+            elif (due := max(self._due(seat, mail, bool(row.carry_on)), seat.rests_until)) > now:
+                yield due - now
+            elif seat.understood:
+                self._nudge(seat, mail, now)
+
+    def _due(self, seat: Seat, mail: Sequence[Message], carry_on: bool) -> float:
+        if carry_on:
+            return -inf
+        if seat.limited_at is not None:
+            return seat.limited_at + LIMITED_RETRY
+        return seat.pace.due(mail)
+
+    def _was_cut_short(self, seat: Seat) -> bool:
+        owes = any(slot.stage == "read" for slot in slots.owed(self.store, seat.address))
+        return seat.limited_at is not None or (owes and not seat.occupant.reading.working)
+
+    def _nudge(self, seat: Seat, mail: Sequence[Message], now: float) -> None:
+        reading, runtime = seat.occupant
+        idle = reading.state in ("ready", "draft") and not reading.working and not nudge.is_ours(reading)
+        urgent = any(message.urgent and message.announced_at is None for message in mail)
+        if mail and runtime and idle and knock(self.store.folder, seat.address):
+            self._record(Flight(seat, mail, "knocked"), now)
+        elif not seat.held and nudge.is_clear(seat.occupant, urgent):
+            order = nudge.Nudge(
+                seat.pane.id, seat.pane.pid, seat.prompt, nudge.MAIL if mail else nudge.CARRY_ON, urgent
+            )
+            self.flights[seat.address] = flight = Flight(seat, mail)
+            threading.Thread(target=self._fly, args=(flight, order), daemon=True).start()
+
+    def _fly(self, flight: Flight, order: nudge.Nudge) -> None:
+        outcome = "it could not be typed"
+        try:
+            outcome = nudge.send(Server(flight.seat.pane.socket), order, self.patience)
+        except MachineFault as fault:
+            outcome = fault.message
+        finally:
+            flight.outcome = outcome
+            self.stir()
+
+    def _record(self, flight: Flight, now: float) -> None:
+        seat, outcome = flight.seat, flight.outcome
+        seat.looked_at = -inf
+        if outcome == "held":
+            # A stalled program goes on looking ready, so each try waits longer than the last.
+            seat.balks += 1
+            seat.rests_until = now + min(GLIMPSE * (seat.balks - 1) ** 2, EAGER)
+            return
+        seat.balks = 0
+        by, arrived = postman_itself(seat.address.team), outcome in ("submitted", "knocked")
+        seat.pace.note_nudge(flight.mail, now)
+        seat.failure = "" if arrived else FAILURES.get(outcome, outcome)
+        seat.limited_at = None if seat.limited_at is None else now
+        with self.store.transaction():
+            members.update(self.store, seat.address, carry_on=False)
+            if arrived and flight.mail:
+                backlog.mark_announced(
+                    self.store, seat.address, flight.mail, "hook" if outcome == "knocked" else "nudge"
+                )
+            else:
+                event = "told_to_carry_on" if arrived else "not_woken"
+                journal.record(self.store, by, event, node=seat.address.node, reason=seat.failure)
+
+    def _state(self, seat: Seat) -> str:
+        row = self.lookout.rows.get(seat.address)
+        return row.state if row else "unknown"
+
+    def _troubles(self, now: float) -> Iterator[Trouble]:
+        for address, mail in self._mail.items():
+            if mail and (why := self._obstacle(self.lookout.seats[address], mail, now)):
+                name, pane = address.label(address.team), self.lookout.seats[address].pane.id
+                yield Trouble(
+                    "not_woken",
+                    f"{name}'s mail is stored, but it is not woken: {why}; see pane {pane}",
+                    address.team,
+                )
+
+    def _obstacle(self, seat: Seat, mail: Sequence[Message], now: float) -> str:
+        """Why this mail has reached nobody, unless the member's state says that already."""
+        row = self.lookout.rows.get(seat.address)
+        waited = max([now - each.sent_at for each in mail if each.announced_at is None], default=-inf)
+        if not row or row.state not in ("idle", "typing", "unknown"):
+            return ""
+        if seat.failure and (waited > -inf or seat.pace.unheeded):
+            return seat.failure
+        if row.state == "unknown":
+            return row.detail if waited > UNREADABLE_FOR else ""
+        if seat.balks > 3 and row.state == "idle" and not seat.held:
+            return "its program is not reading its input"
+        if waited > KEPT_OUT_FOR and (seat.held or row.state == "typing"):
+            return "it is in copy mode" if seat.held else "its composer holds a draft"
+        return (
+            f"it has read nothing after {counted(seat.pace.unheeded, 'nudge')}" if seat.pace.given_up else ""
+        )

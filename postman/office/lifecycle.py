@@ -1,0 +1,188 @@
+"""Opening a team's panes, starting agents in them, and closing them again."""
+
+import os
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from postman.errors import Refused
+from postman.mail import exits
+from postman.office import binding, launch, place, seating
+from postman.office.office import Office
+from postman.panes import layout
+from postman.panes.occupant import look
+from postman.panes.roster import Pane
+from postman.panes.screen import capture
+from postman.panes.server import Server
+from postman.store import journal, members, pauses
+from postman.store.address import MAIN, Address
+
+# They describe whoever ran `up`, and would mislead the agents about who they are.
+_OF_THE_CALLER = (
+    "POSTMAN_NODE",
+    "POSTMAN_TEAM",
+    "POSTMAN_AGENT",
+    "CLAUDECODE",
+    "CLAUDE_CODE_SESSION_ID",
+    "CODEX_THREAD_ID",
+)
+
+
+class Opened(NamedTuple):
+    server: Server
+    session: str  # its id
+    session_name: str
+    seats: Mapping[Address, Pane]
+    started: Sequence[Address]
+    shells: Sequence[Address]  # no agent was named for these
+    by_hand: Sequence[Address]  # at a shell in a person's own pane, into which nothing is typed
+    untrusted: Sequence[str]
+    agent: str
+
+
+def up(office: Office, agent: str, fresh: bool, size: tuple[int, int]) -> Opened:
+    """Open the panes that the team lacks, and start an agent in each that has none."""
+    if exits.spans(office.chart) and exits.home(office.chart):
+        exits.known_host(office.store, office.chart)
+    team, nodes = office.team, binding.cast_of(office)(office.team)
+    untrusted = [name for name in nodes if _awaits_trust(office, Address(team, name))]
+    wanted = [
+        each for node in nodes.values() if node.name not in untrusted for each in seating.places(team, node)
+    ]
+    if not wanted and untrusted:
+        raise Refused(
+            "not_approved", "nothing was started: the chart's commands are not trusted; run `postman trust`"
+        )
+    if not wanted:
+        raise Refused("no_nodes", "the chart has no node with a pane on this host; see `postman check`")
+    runtimes = {each: launch.agent_of(office, each, agent) for each in wanted}
+    shells = [each for each in wanted if not runtimes[each] and not nodes[each.node].profile.command]
+    binding.watch(office.place, Server())
+    with binding.locked(office):
+        plan = binding.settle(office, by=office.anyone)
+        missing = [each for each in wanted if each not in plan.seats]
+        vacant = {each: pane for each in wanted if (pane := plan.seats.get(each)) and _is_vacant(pane)}
+        by_hand = [each for each, pane in vacant.items() if not (pane.made or pane.dead)]
+        again = [each for each, pane in vacant.items() if pane.dead or (pane.made and each not in shells)]
+        for runtime in filter(None, (runtimes[each] for each in missing + again)):
+            launch.require(runtime)
+        server, session = _open(office, plan, missing, size)
+        plan = binding.settle(office, by=office.anyone)
+        for each in (started := missing + again):
+            pane = plan.seats[each]
+            Server(pane.socket).run(
+                layout.respawning(pane.id, command(office, each, agent, fresh), os.getcwd())
+            )
+        _note_start(office, started)
+    seats = {each: pane for each, pane in plan.seats.items() if each.team == team}
+    [name] = server.run(["display-message", "-p", "-t", f"{session}:", "#{session_name}"])
+    idle = [each for each in shells if each in started or (each in vacant and each not in by_hand)]
+    return Opened(server, session, name, seats, started, idle, by_hand, untrusted, agent)
+
+
+def down(office: Office) -> tuple[list[Address], int]:
+    """Close the team's panes that `up` opened. Returns their members, and how many bound panes remain."""
+    with binding.locked(office):
+        seen = binding.panes(office)
+        ours = [
+            (pane, pane.pin) for pane in seen if pane.made and pane.pin and pane.pin.home == office.place.home
+        ]
+        closing = [(pane, pin) for pane, pin in ours if pin.team == office.team]
+        for pane, _ in closing:
+            Server(pane.socket).run(["kill-pane", "-t", pane.id])
+        closed = {pane for pane, _ in closing}
+        with office.store.transaction():
+            gone = [
+                each.address
+                for each in members.everyone(office.store)
+                if any((each.server, each.pane) == (pane.server, pane.id) for pane in closed)
+            ]
+            for address in gone:  # nobody need be told that these agents have ended
+                members.update(office.store, address, occupant="")
+            if closed:
+                journal.record(office.store, office.anyone, "down", panes=len(closed))
+        plan = binding.settle(office, [pane for pane in seen if pane not in closed], office.anyone)
+    return gone, len(plan.seats)
+
+
+def command(office: Office, member: Address, agent: str = "", fresh: bool = False) -> list[str]:
+    """What a pane runs. The agent's own command line is made there, in the agent's environment."""
+    where = [f"--config={office.place.chart}", f"--home={office.place.home}", f"--team={member.team}"]
+    wishes = [*([f"--agent={agent}"] if agent else []), *(["--fresh"] if fresh else [])]
+    return [*launch.POSTMAN, "exec", member.label(member.team), *where, *wishes]
+
+
+def is_launching(argv: Sequence[str]) -> bool:
+    return list(argv[1:5]) == [*launch.POSTMAN[1:], "exec"]
+
+
+def become(office: Office, member: Address, agent: str, fresh: bool) -> None:
+    """Replace this process with the member's agent."""
+    prepared = launch.prepare(office, member, agent, fresh)
+    with office.store.transaction():
+        members.update(office.store, member, carry_on=True)
+        journal.record(office.store, office.anyone, "launched", node=member.node, member=member.label(""))
+    office.close()
+    os.chdir(prepared.cwd)
+    sys.stdout.flush()
+    env = {name: value for name, value in os.environ.items() if name not in _OF_THE_CALLER}
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the agent would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(prepared.argv[0], list(prepared.argv), {**env, **prepared.env, "PWD": prepared.cwd})
+
+
+def require_trust(office: Office, member: Address) -> None:
+    if _awaits_trust(office, member):
+        raise Refused("not_approved", f"{member.node}'s command is not trusted yet; run `postman trust`")
+
+
+def _awaits_trust(office: Office, member: Address) -> bool:
+    """Whether the chart gives a command, and none was ever approved."""
+    drawn, trusted = office.chart.node(*member[:2]), office.trusted.node(*member[:2])
+    return bool(drawn and trusted and drawn.profile.command and not trusted.profile.command)
+
+
+def _is_vacant(pane: Pane) -> bool:
+    view = capture(Server(pane.socket), [pane.id]).get(pane.id)
+    return bool(view and look(view, None).reading.state == "gone")
+
+
+def _open(
+    office: Office, plan: seating.Seating, missing: Sequence[Address], size: tuple[int, int]
+) -> tuple[Server, str]:
+    """The team's session, with a new pane for each missing member and the caller's environment."""
+    home = _home_pane(office, plan)
+    server, session = Server(home.socket if home else ""), home.session if home else ""
+    project = "" if office.place.user_level else os.path.basename(office.place.project)
+    label = "-".join(filter(None, [project, "" if project and office.team == MAIN else office.team]))
+    name = layout.free_name(label, [pane.session_name for pane in plan.panes])
+    session, _ = layout.open_panes(
+        server, [binding.pin_for(office, each) for each in missing], session, name, size
+    )
+    env = {name: value for name, value in os.environ.items() if name not in _OF_THE_CALLER}
+    layout.share_environment(server, session, env)
+    return server, session
+
+
+def _home_pane(office: Office, plan: seating.Seating) -> Pane | None:
+    """A pane of the session that the team already has. Under a user-level chart, the caller's will do."""
+    seated = [pane for each, pane in plan.seats.items() if each.team == office.team]
+    claimed = [pane for pane in plan.panes if pane.team == office.team]
+    own = [
+        pane
+        for pane in plan.panes
+        if office.place.user_level
+        and (pane.server, pane.id) == place.own_pane()
+        and seating.team_for(pane, plan.panes, office.place.home, True) == office.team
+    ]
+    return next(iter(seated + claimed + own), None)
+
+
+def _note_start(office: Office, started: Sequence[Address]) -> None:
+    with office.store.transaction():
+        for each in started:
+            if not pauses.paused(office.store, each):
+                members.update(office.store, each, state="starting", detail="")
+        binding.announce_change(office)
+        journal.record(office.store, office.anyone, "up", started=[each.label(each.team) for each in started])
