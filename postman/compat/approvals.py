@@ -8,7 +8,7 @@ from typing import Any
 
 from postman.cli.call import Call, note, write_json
 from postman.cli.verb import Flag
-from postman.cli.verbs.run import _sink as sink
+from postman.cli.verbs.run import sink
 from postman.clock import seconds, stamp
 from postman.compat.flags import verb
 from postman.errors import BadInput, Refused
