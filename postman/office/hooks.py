@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import tempfile
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
@@ -13,6 +15,10 @@ from postman.chart.model import Hook
 from postman.errors import Refused
 from postman.mail.draft import BODY_LIMIT, Draft
 from postman.office.place import Place
+from postman.store import journal, problems
+from postman.store.address import postman_itself
+from postman.store.database import Store
+from postman.store.problems import Trouble
 from postman.text import one_line
 
 # Set while a hook runs, so that mail sent by a hook does not set off the same hook for ever.
@@ -32,31 +38,64 @@ class Result(NamedTuple):
         return {}
 
 
-def run(hook: Hook, payload: Mapping[str, Any], place: Place) -> Result:
+def run(
+    hook: Hook,
+    payload: Mapping[str, Any],
+    place: Place,
+    env: Mapping[str, str] | None = None,
+    stop: threading.Event | None = None,
+) -> Result:
     """Take `hook` from `office.trusted` only. Files, not pipes: a child left running must not hold us up."""
-    environment = os.environ | {"POSTMAN_CONFIG": place.chart, "POSTMAN_HOME": place.home, INSIDE: hook.event}
+    own = {"POSTMAN_CONFIG": place.chart, "POSTMAN_HOME": place.home, INSIDE: hook.event}
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(json.dumps({"event": hook.event, **payload}).encode() + b"\n")
         given.seek(0)
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", hook.command],
-            cwd=place.project,
-            env=environment,
-            stdin=given,
-            stdout=out,
-            stderr=err,
-            start_new_session=True,
-        )
         try:
-            code = process.wait(hook.timeout)
-        except subprocess.TimeoutExpired:
+            process = subprocess.Popen(
+                ["/bin/sh", "-c", hook.command],
+                cwd=place.project,
+                env={**os.environ, **own, **(env or {})},
+                stdin=given,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+        except OSError as fault:
+            return Result(f"it could not be started: {fault.strerror}", "")
+        code = _wait(process, hook.timeout, stop or threading.Event())
+        if code is None:
             return Result(f"it did not finish in {hook.timeout:g} s", "")
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
         output = _text(out)
         return Result(one_line(_text(err) or output, 500) or f"it exited {code}" if code else "", output)
+
+
+def report(store: Store, source: str, hook: Hook, result: Result) -> None:
+    """Nobody reads the output of a hook that the daemon runs, so status shows a failure until it next succeeds."""
+    lead = f"`{one_line(hook.command, 60)}` ({hook.event}) failed: "
+    rows = store.rows("SELECT kind, message, team FROM problems WHERE source = ?", source)
+    troubles = [Trouble(*row) for row in rows]
+    others = [each for each in troubles if not each.message.startswith(lead)]
+    if not result.failure:
+        problems.report(store, source, others)
+    elif others == troubles:  # the first cause is kept, or each failure would count as a new problem
+        with store.transaction():
+            problems.report(store, source, [*others, Trouble("hook_failed", lead + result.failure)])
+            journal.record(store, postman_itself(), "hook_failed", hook=hook.event)
+
+
+def _wait(process: subprocess.Popen[bytes], timeout: float, stop: threading.Event) -> int | None:
+    """Its exit code, or None if it had to be ended, along with all that it started."""
+    deadline = time.monotonic() + timeout
+    try:
+        while (left := deadline - time.monotonic()) > 0 and not stop.is_set():
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(min(left, 0.1))
+        return None
+    finally:
+        if process.poll() is None:
+            with suppress(ProcessLookupError, PermissionError):  # it has just ended
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 def pre_send(hooks: Sequence[Hook], place: Place, draft: Draft) -> Draft:

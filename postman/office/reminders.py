@@ -1,0 +1,105 @@
+"""Reminding an idle agent of what it owes, less and less often."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from postman.chart.model import Chart
+from postman.clock import span
+from postman.mail import message as messages
+from postman.mail.deliver import tell
+from postman.office.waits import Desk, Request
+from postman.store import journal
+from postman.store.address import Address, postman_itself
+from postman.store.database import Store
+from postman.text import counted, one_line
+
+BACK_OFF = (60, 300, 900, 3600)  # before the first reminder, the second, the third, and each later one
+MOST_IGNORED = 3
+MOST_LISTED = 10
+
+
+class Record(NamedTuple):
+    """The reminders of one slot so far."""
+
+    sent: int = 0
+    ignored: int = 0  # how many in a row, up to the last
+    at: float = 0
+    notice: str = ""
+
+
+def owed_now(desk: Desk, agent: Address) -> list[Request]:
+    """Unread mail is left to the nudges, unless it was sent without one."""
+    return [
+        each
+        for each in (desk.questions if desk.awaited else desk.owed)
+        if each.slot.stage == "read" or (each.message.quiet and agent.member in (each.slot.holder.member, 1))
+    ]
+
+
+def is_due(record: Record, changed_at: float, now: float) -> bool:
+    """Progress starts the wait again but keeps its length, so a long job is asked about once an hour."""
+    pause = BACK_OFF[min(record.sent, len(BACK_OFF) - 1)]
+    return record.ignored <= MOST_IGNORED and now >= max(record.at, changed_at) + pause
+
+
+def remind(store: Store, chart: Chart, agent: Address, desk: Desk) -> None:
+    """One message for all that is due. A slot whose reminders were all ignored is escalated instead."""
+    now = store.now()
+    records = {each.slot.seq: _record(store, each) for each in owed_now(desk, agent)}
+    due = [
+        each for each in owed_now(desk, agent) if is_due(records[each.slot.seq], each.slot.changed_at, now)
+    ]
+    if not due:
+        return
+    with store.transaction():
+        due = [each for each in due if _unchanged(store, each)]
+        listed = [each for each in due if records[each.slot.seq].ignored < MOST_IGNORED]
+        notice = _still_unread(store, {record.notice for record in records.values()})
+        if listed and not notice:
+            notice = tell(store, chart, agent, _text(listed, agent, now), listed[0].slot.id).ids[0]
+            by = postman_itself(agent.team)
+            journal.record(store, by, "reminded", listed[0].slot.id, agent.node, count=len(listed))
+        for each in due:
+            seq, record = each.slot.seq, records[each.slot.seq]
+            after = Record(record.sent + 1, record.ignored + 1, now, notice)
+            store.run("REPLACE INTO reminders VALUES (?, ?, ?, ?, ?)", seq, *after)
+            if after.ignored > MOST_IGNORED:
+                store.run("REPLACE INTO alarms (seq, reason, at) VALUES (?, 'unanswered', ?)", seq, now)
+
+
+def _record(store: Store, request: Request) -> Record:
+    row = store.row("SELECT sent, ignored, at, notice FROM reminders WHERE seq = ?", request.slot.seq)
+    record = Record(*row or ())
+    return record._replace(ignored=0) if request.slot.changed_at >= record.at else record
+
+
+def _unchanged(store: Store, request: Request) -> bool:
+    """A reply may have come before the write lock was ours."""
+    where = "seq = ? AND state = 'open' AND changed_at = ?"
+    return bool(store.value(f"SELECT 1 FROM slots WHERE {where}", request.slot.seq, request.slot.changed_at))
+
+
+def _still_unread(store: Store, notices: set[str]) -> str:
+    return next((id for id in notices if (found := messages.find(store, id)) and found.state == "unread"), "")
+
+
+def _text(due: Sequence[Request], agent: Address, now: float) -> str:
+    first = due[0].slot
+    owed = counted(len(due), "answer") if due[1:] else f"{first.asker.label(agent.team)} an answer"
+    lines = [
+        f"- {slot.id} from {slot.asker.label(agent.team)}, {span(now - slot.opened_at)} ago: "
+        + one_line(message.subject, 80)
+        for slot, message in due[:MOST_LISTED]
+    ]
+    if due[MOST_LISTED:]:
+        lines.append("- and more: `postman whoami`")
+    return "\n".join(
+        [
+            f"Reminder: you owe {owed}\n",
+            *lines,
+            "\nWhat you write on your own screen reaches nobody. A plain reply closes the request:",
+            f'- done: `postman reply {first.id} -m "your answer"`',
+            f'- still working: `postman reply {first.id} --progress -m "where it stands"`',
+            f'- stuck: `postman reply {first.id} -m "BLOCKED: what you need"`\n',
+        ]
+    )
