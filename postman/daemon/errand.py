@@ -21,7 +21,7 @@ class Errand:
         self._fault: Exception | None = None
 
     def run(self, job: Callable[[Office], object] | None) -> None:
-        """Start `job`, unless one is under way. While jobs fail this raises their fault, so status shows it."""
+        """Start `job`, unless one is under way. While jobs fail this raises their fault, for status."""
         fault = self._fault
         if not self.busy and job:
             self.busy = True

@@ -44,7 +44,9 @@ def zone(job: CronJob) -> tzinfo:
 
 def named(chart: Chart, name: str) -> CronJob:
     jobs = {job.name: job for job in chart.settings.cron}
-    if job := jobs.get(name) or next((job for job in jobs.values() if job.name.lower() == name.lower()), None):
+    if job := jobs.get(name) or next(
+        (job for job in jobs.values() if job.name.lower() == name.lower()), None
+    ):
         return job
     guess = nearest(name, jobs)
     advice = f"did you mean {guess}?" if guess else "see `postman cron list`"
@@ -63,11 +65,9 @@ def recipients(chart: Chart, job: CronJob) -> list[Address]:
         return []
 
 
-def fires_here(store: Store, chart: Chart, job: CronJob) -> bool:
-    """Every host has the same chart. The job belongs to its first recipient's, or else to the first drawn."""
-    nodes = [*(chart.node(*each[:2]) for each in recipients(chart, job)), *chart.nodes.values()]
-    placed = next((node for node in nodes if node and node.profile.host), None)
-    return not placed or exits.is_local(store, chart, placed)
+def fires_here(store: Store, chart: Chart) -> bool:
+    """Every host has the same chart, and the entry node's fires its jobs."""
+    return exits.is_local(store, chart, None)
 
 
 def is_paused(store: Store, chart: Chart, job: CronJob) -> bool:
@@ -130,12 +130,16 @@ def fire(office: Office, job: CronJob, key: str = "", catch_up: str = "") -> Rec
     for slot in behind:
         journal.record(office.store, by, "skipped", slot.id, slot.holder.node)
         holder = slot.holder.label(job.team)
-        warnings.append(f"{holder} is skipped, as it still owes the last run; `postman cancel {slot.id}` ends that")
+        warnings.append(
+            f"{holder} is skipped, as it still owes the last run; `postman cancel {slot.id}` ends that"
+        )
     if behind and not free:
         return Receipt([], warnings)
     details = {"catch_up": catch_up} if catch_up else {}
     to = free if behind else [job.to]
-    receipt = office.deliver(Draft(by, job.message, to, reply_required=job.reply_required, key=key, details=details))
+    receipt = office.deliver(
+        Draft(by, job.message, to, reply_required=job.reply_required, key=key, details=details)
+    )
     return receipt._replace(warnings=[*warnings, *receipt.warnings])
 
 

@@ -44,7 +44,7 @@ def trouble(cycle: Cycle) -> Trouble:
 
 
 def break_up(store: Store, chart: Chart, cycle: Cycle) -> None:
-    """One message, however long the cycle lasts. It goes to whoever was asked last, which unwinds the rest."""
+    """One message, however long the cycle lasts. It goes to the one asked last, which unwinds the rest."""
     last, awaited = cycle[-1], cycle[0]
     team = last.holder.team
     body = (

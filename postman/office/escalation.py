@@ -20,7 +20,6 @@ from postman.text import one_line
 BATCH = 200
 SHORTEST_GAP, LONGEST_GAP = 5.0, 600.0
 MOST_LISTED = 10
-CHATS = ("slack", "line")
 
 
 class Alarm(NamedTuple):
@@ -70,7 +69,7 @@ def escalate(store: Store, chart: Chart, spared: set[Audience]) -> set[Audience]
         due, stopped = _due(store), standstill.current(store)
         for alarm in due:
             slot = alarm.request.slot
-            if alarm.reason != "unanswered" and _asked_elsewhere(store, chart, alarm.request):
+            if not _is_ours(alarm):
                 _update(store, alarm, at=None)
             elif slot.holder in stopped:
                 _update(store, alarm, parked=1)
@@ -126,10 +125,10 @@ def _toward_entry(chart: Chart, start: Address) -> list[Address]:
     return [node for node in nodes if routes.is_agent(node)]
 
 
-def _asked_elsewhere(store: Store, chart: Chart, request: Request) -> bool:
-    """Two hosts hold a copy of the slot. The asker's escalates, but for reminders, which it cannot see."""
-    holder = chart.node(*request.slot.holder[:2])
-    return bool(request.message.host) and (not holder or exits.is_local(store, chart, holder))
+def _is_ours(alarm: Alarm) -> bool:
+    """Of two hosts with a copy of the slot, the asker's escalates. Only the holder's sees its reminders."""
+    slot, message = alarm.request
+    return alarm.reason == "unanswered" or exits.is_here(message, slot.asker)
 
 
 def _attended(store: Store, slot: Slot) -> bool:
@@ -144,7 +143,10 @@ def _attended(store: Store, slot: Slot) -> bool:
 
 def _with_chats(chart: Chart, recipient: Address) -> list[Address]:
     doors = chart.settings.doors if recipient.node == "human" else {}
-    return [recipient, *(Address(recipient.team, chat) for chat in CHATS if doors.get(chat, {}).get("escalate_to"))]
+    return [
+        recipient,
+        *(Address(recipient.team, chat) for chat in exits.CHAT if doors.get(chat, {}).get("escalate_to")),
+    ]
 
 
 def _text(store: Store, audience: Audience, requests: Sequence[Request], backlog: bool) -> str:
@@ -183,5 +185,7 @@ def _advice(reader: Address, slot: Slot, reason: str) -> str:
             "Help if you can. If nothing changes, the person is told."
         )
     step = f"Give {holder} what it needs" if reason == "blocked" else f"Write to {holder}"
-    write = f"postman reply {slot.latest}" if slot.latest else f"postman send --to {holder} --thread {slot.id}"
+    write = (
+        f"postman reply {slot.latest}" if slot.latest else f"postman send --to {holder} --thread {slot.id}"
+    )
     return f'{step} with `{write} -m "your message"`, or withdraw it with `postman cancel {slot.id}`.'

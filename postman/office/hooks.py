@@ -70,7 +70,7 @@ def run(
 
 
 def report(store: Store, source: str, hook: Hook, result: Result) -> None:
-    """Nobody reads the output of a hook that the daemon runs, so status shows a failure until it next succeeds."""
+    """Nobody reads what the daemon's hooks print, so status shows a failure until the hook next succeeds."""
     lead = f"`{one_line(hook.command, 60)}` ({hook.event}) failed: "
     rows = store.rows("SELECT kind, message, team FROM problems WHERE source = ?", source)
     troubles = [Trouble(*row) for row in rows]

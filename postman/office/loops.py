@@ -102,4 +102,6 @@ def _pair(message: Message) -> Pair:
 def _trouble(one: Address, other: Address) -> Trouble:
     names = f"{one.node} and {other.label(one.team)}"
     message = f"{names} keep answering each other with no work asked or done, so their nudges back off"
-    return Trouble("loop", f"{message}; see `postman log --node {one.node}`", one.team * (one.team == other.team))
+    return Trouble(
+        "loop", f"{message}; see `postman log --node {one.node}`", one.team * (one.team == other.team)
+    )

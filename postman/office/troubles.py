@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from postman.mail import routes
-from postman.office import trust
+from postman.mail import exits, routes
+from postman.office import stalls, trust
 from postman.store import locks, outbox, problems
 from postman.store.problems import Trouble
 from postman.text import counted
@@ -32,6 +32,8 @@ def find(
         *([Trouble("chart", f"{office.chart_warning}; see `postman check`")] if office.chart_warning else []),
         *_agents(office, status),
         *(each for each in reported if each.team in ("", *teams)),
+        *stalls.overdue(office.store, teams, status.team),
+        *stalls.stuck(office.store, teams, status.team),
         *_mail(office, status, teams, counts),
         *_outbox(office, status),
         *_trust(office),
@@ -99,6 +101,8 @@ def _mail(
 
 def _outbox(office: Office, status: Status) -> Iterator[Trouble]:
     for door, destination, queued in status.outbox:
+        if door == exits.RELAY:  # each host has its own line in status
+            continue
         for parcel in outbox.waiting(office.store, door, destination):
             if parcel.error or office.store.now() - parcel.queued_at > 60:
                 cause = parcel.error or f"nothing is serving the {door} door"

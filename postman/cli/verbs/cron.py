@@ -15,7 +15,7 @@ def cron_list(call: Call) -> None:
     store, chart = call.office.store, call.office.chart
     described, lines = [], []
     for job in chart.settings.cron:
-        here, paused = cron.fires_here(store, chart, job), cron.is_paused(store, chart, job)
+        here, paused = cron.fires_here(store, chart), cron.is_paused(store, chart, job)
         at, owed = cron.next_run(store, job), [slot.id for slot in cron.open_requests(store, job)]
         fields = {"timezone": job.timezone or None, "next_run": stamp(at) if at else None}
         described.append(job._asdict() | fields | {"paused": paused, "local": here, "open": owed})
@@ -32,7 +32,9 @@ def cron_list(call: Call) -> None:
     if call.json:
         write_json({"jobs": described})
     else:
-        call.result({}, "\n".join(lines) or "no cron jobs; add them under `cron` in postman.md's front matter")
+        call.result(
+            {}, "\n".join(lines) or "no cron jobs; add them under `cron` in postman.md's front matter"
+        )
 
 
 @verb("Running", Flag("name", "The job.", "NAME", required=True))

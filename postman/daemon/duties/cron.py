@@ -26,7 +26,7 @@ class Cron(Duty):
             return self._looked + BREATH - now
         self._looked = now
         store, chart = self.store, self.office.chart
-        jobs = [job for job in chart.settings.cron if cron.fires_here(store, chart, job)]
+        jobs = chart.settings.cron if cron.fires_here(store, chart) else ()
         cron.enrol(store, jobs)
         times = {job: at for job in jobs if (at := cron.next_run(store, job))}
         due = [job for job, at in times.items() if at <= now and not cron.is_paused(store, chart, job)]

@@ -7,8 +7,8 @@ from postman.chart.model import Chart, Hook
 from postman.clock import stamp
 from postman.daemon.duties import Duty
 from postman.daemon.errand import Errand
+from postman.mail import exits, slots
 from postman.mail import message as messages
-from postman.mail import slots
 from postman.mail.letter import letter
 from postman.mail.message import Message
 from postman.office import hooks, trust
@@ -72,7 +72,9 @@ def _start(office: Office) -> int:
     store = office.store
     if (cursor := store.recall(CURSOR)) is None:
         trusted_at = os.path.getmtime(f"{office.place.private}/{trust.RECORD}")
-        cursor = store.value("SELECT seq FROM journal WHERE at < ? ORDER BY seq DESC LIMIT 1", trusted_at) or 0
+        cursor = (
+            store.value("SELECT seq FROM journal WHERE at < ? ORDER BY seq DESC LIMIT 1", trusted_at) or 0
+        )
         store.remember(CURSOR, cursor)
     return min(int(cursor), events.latest(store))  # the journal may have been pruned to nothing
 
@@ -81,9 +83,9 @@ def _hooks_for(chart: Chart, event: Event, message: Message) -> Sequence[Hook]:
     """The office's, then those of the node that the message is for."""
     if message.details.get("hook"):  # a hook sent it, and would be set off again for ever
         return ()
-    node = chart.node(*message.recipient[:2])
-    if message.host and message.state == "away" and event.event != "overdue":  # its own host runs them
+    if exits.left_for(message) and event.event != "overdue":  # the recipient's host runs them
         return ()
+    node = chart.node(*message.recipient[:2])
     both = [*chart.settings.hooks, *(node.profile.hooks if node else ())]
     return [hook for hook in both if hook.event == HOOK_FOR[event.event]]
 

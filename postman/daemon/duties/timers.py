@@ -51,7 +51,9 @@ class Timers(Duty):
         for member in members.everyone(store):
             agent, node = member.address, chart.node(*member.address[:2])
             tally = counts.get(agent._replace(member=0), tallies.Tally())
-            if not (tally.owes and node and exits.is_local(store, chart, node)) or pauses.covers(paused, agent):
+            if not (tally.owes and node and exits.is_local(store, chart, node)) or pauses.covers(
+                paused, agent
+            ):
                 continue
             if member.state == "idle":
                 idle[agent] = min(self._idle_since.get(agent, now), now)
