@@ -7,7 +7,7 @@ from tests.project import POSTMAN
 
 
 def cost(project, *arguments):
-    """Processor seconds and peak memory. GNU time measures them, as a fork of this process would be larger."""
+    """Processor seconds and peak memory. GNU time measures them: a fork of this process is larger."""
     runs = []
     for _ in range(3):
         command = ["/usr/bin/time", "-f", "%U %S %M", POSTMAN, *arguments]

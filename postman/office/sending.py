@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from postman.chart.model import Chart
     from postman.mail.draft import Receipt
     from postman.office.office import Office, Path
+    from postman.store.address import Address
 
 ASLEEP = {
-    "no_pane": "has no pane",
     "exited": "has exited",
     "needs_person": "is waiting for a person",
     "limited": "has hit a usage limit",
@@ -80,14 +80,19 @@ def _not_woken(office: Office, chart: Chart, draft: Draft, receipt: Receipt) -> 
     agents = [recipient for recipient in recipients if routes.is_agent(recipient)]
     if agents and not locks.held(office.store.folder, locks.DAEMON):
         return ["the daemon is not running, so the mail is stored and nobody is woken; run `postman start`"]
-    warnings = []
-    for agent in agents:
-        node = chart.node(agent.team, agent.node)
-        states = [each.state for each in members.of_node(office.store, agent) if agent.includes(each.address)]
-        in_a_pane_here = node and not node.profile.a2a_url and exits.is_local(office.store, chart, node)
-        if in_a_pane_here and all(state in ASLEEP for state in states):
-            state = next((state for state in states if state != "no_pane"), "no_pane")
-            warnings.append(
-                f"{agent.label(draft.by.address.team)} {ASLEEP[state]}; the mail is stored and waits"
-            )
-    return warnings
+    reasons = {agent.label(draft.by.address.team): _why_asleep(office, chart, agent) for agent in agents}
+    return [f"{name} {reason}; the mail is stored and waits" for name, reason in reasons.items() if reason]
+
+
+def _why_asleep(office: Office, chart: Chart, agent: Address) -> str:
+    node = chart.node(agent.team, agent.node)
+    if not node or node.profile.a2a_url or not exits.is_local(office.store, chart, node):
+        return ""
+    reasons = [
+        f"cannot be woken: {member.detail}"
+        if member.state == "unknown" and member.detail and node.profile.wake != "off"
+        else ASLEEP.get(member.state, "")
+        for member in members.of_node(office.store, agent)
+        if agent.includes(member.address) and member.state != "no_pane"
+    ]
+    return next(iter(reasons), "has no pane") if all(reasons) else ""

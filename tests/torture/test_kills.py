@@ -34,8 +34,9 @@ slots.open_for = lambda store, *rest: (opened(store, *rest), store.run("UPDATE t
     "the store is whole": """
 from postman.mail import slots
 opened = slots.open_for
+UNLOCK = "PRAGMA writable_schema = 1"
 BEND = "UPDATE sqlite_master SET sql = replace(sql, '(thread, seq) WHERE thread != id', '(thread, seq)')"
-slots.open_for = lambda store, *rest: (opened(store, *rest), store.run("PRAGMA writable_schema = 1"), store.run(BEND))
+slots.open_for = lambda store, *rest: [opened(store, *rest), *map(store.run, [UNLOCK, BEND])]
 """,
 }
 

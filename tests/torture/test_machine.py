@@ -1,4 +1,4 @@
-"""A full disk, a read-only folder and a held lock. The first two are real mounts, in a namespace of their own."""
+"""A full disk, a read-only folder and a held lock. The first two are real mounts, in a namespace."""
 
 import os
 import sqlite3
