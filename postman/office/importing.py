@@ -14,7 +14,7 @@ from postman.mail import message as messages
 from postman.mail.draft import Draft, checked
 from postman.mail.message import Message
 from postman.office import old_mail
-from postman.office.caller import team_name
+from postman.office.caller import team_for_session
 from postman.office.office import Office
 from postman.office.old_mail import OldMessage, Party
 from postman.store import journal
@@ -76,7 +76,7 @@ def _sessions(office: Office, root: Path, only: str | None) -> list[Path]:
 
 
 def _address(party: Party, teams: Mapping[str, str]) -> Address:
-    return Address(teams.get(party.session) or team_name(party.session), party.node)
+    return Address(teams.get(party.session) or team_for_session(party.session), party.node)
 
 
 def _in_order(found: list[OldMessage]) -> list[OldMessage]:
