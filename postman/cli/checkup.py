@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from importlib.resources import files
 from typing import NamedTuple
 
 from postman.chart.document import compile_chart
@@ -176,7 +177,8 @@ def _agents(office: Office) -> Findings:
         if node.profile.agent not in ("", *NAMES):
             yield Finding("error", f"{node.name}'s agent is unknown", f"use {', '.join(NAMES)}, or `command`")
     installed = [name for name in NAMES if shutil.which(name)]
-    yield Finding("ok", f"installed: {', '.join(installed) or 'none'}")
+    skill = files("postman.runtimes") / "SKILL.md"
+    yield Finding("ok", f"installed: {', '.join(installed) or 'none'}\nthe skill is {skill}")
 
 
 def _ailments(office: Office, check: str) -> Findings:

@@ -1,0 +1,79 @@
+"""A scratch home in which each CLI has had its first run and talks to the mock model."""
+
+import json
+
+KEY = "sk-ant-made-up-key-for-a-mock-model-000000"
+
+
+def furnish(home, project, url):
+    """Write each CLI's own config, sandboxes on, and return the environment that goes with it."""
+    claude_state = {
+        "hasCompletedOnboarding": True,
+        "hasSeenAutoDefaultNudge": True,
+        "customApiKeyResponses": {"approved": [KEY[-20:]]},
+        "projects": {str(project): {"hasTrustDialogAccepted": True}},
+    }
+    claude = {
+        "permissions": {"defaultMode": "default"},
+        "sandbox": {"enabled": True, "failIfUnavailable": True, "autoAllowBashIfSandboxed": False},
+    }
+    gemini = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "model": {"name": "gemini-2.5-pro"},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 2},
+        "privacy": {"usageStatisticsEnabled": False},
+    }
+    opencode = {
+        "model": "anthropic/claude-sonnet-4-5",
+        "provider": {"anthropic": {"options": {"baseURL": f"{url}/v1"}}},
+        "permission": {"bash": "ask"},
+        "autoupdate": False,
+    }
+    files = {
+        ".claude.json": json.dumps(claude_state),
+        ".claude/settings.json": json.dumps(claude),
+        ".codex/config.toml": CODEX.format(url=url, project=project),
+        ".gemini/settings.json": json.dumps(gemini),
+        ".gemini/trustedFolders.json": json.dumps({str(project): "TRUST_FOLDER"}),
+        ".config/opencode/opencode.json": json.dumps(opencode),
+        ".gitconfig": "[user]\nname = Test\nemail = test@example.invalid\n",
+    }
+    for name, text in files.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text)
+    return {
+        "HOME": str(home),
+        "ANTHROPIC_API_KEY": KEY,
+        "ANTHROPIC_BASE_URL": url,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_MAX_RETRIES": "1",
+        "DISABLE_AUTOUPDATER": "1",
+        "DISABLE_TELEMETRY": "1",
+        "MOCK_KEY": KEY,
+        "GEMINI_API_KEY": KEY,
+        "GOOGLE_GEMINI_BASE_URL": url,
+        "OPENCODE_DISABLE_MODELS_FETCH": "1",
+        "npm_config_fetch_retries": "0",  # opencode tries to install its plugin kit
+    }
+
+
+CODEX = """\
+model = "mock-model"
+model_provider = "mock"
+check_for_update_on_startup = false
+sandbox_mode = "workspace-write"
+approval_policy = "on-request"
+sandbox_workspace_write.exclude_slash_tmp = true
+analytics.enabled = false
+
+[model_providers.mock]
+name = "mock"
+base_url = "{url}/v1"
+env_key = "MOCK_KEY"
+wire_api = "responses"
+request_max_retries = 1
+stream_max_retries = 1
+
+[projects."{project}"]
+trust_level = "trusted"
+"""

@@ -1,0 +1,158 @@
+"""One mock model on loopback, speaking the Messages, Responses and Gemini protocols.
+
+Each request is reduced to what the model has heard since it last spoke; `script.decide` answers that.
+"""
+
+import json
+import threading
+import uuid
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.agents import script
+
+
+@dataclass
+class Request:
+    everything: str  # the whole request, system prompt and all
+    news: str  # prompts, hook context and tool results since the model last spoke
+
+
+class Model(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests = []
+        self.limited = False  # answer 429
+        self.chores = 0  # requests without tools: titles and summaries
+        self.released = threading.Event()  # ends every HOLD
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def heard(self, text, since=0):
+        return [request for request in self.requests[since:] if text in request.news]
+
+    def handle_error(self, request, client_address):
+        """An agent that is killed mid-request is part of the tests."""
+
+    def close(self):
+        self.released.set()
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        path = self.path.partition("?")[0]
+        if path.endswith(("count_tokens", "countTokens")):
+            return self.send(200, {"input_tokens": 100, "totalTokens": 100})
+        if self.server.limited:
+            error = {"type": "rate_limit_error", "code": 429, "message": "Rate limit reached"}
+            return self.send(429, {"type": "error", "error": error})
+        protocol = (
+            messages if path.endswith("messages") else responses if path.endswith("responses") else gemini
+        )
+        events = protocol(body, self.decide(body))
+        if path.endswith(":generateContent"):
+            return self.send(200, events[0])
+        named = [f"event: {event['type']}\n" if "type" in event else "" for event in events]
+        stream = "".join(f"{name}data: {json.dumps(e)}\n\n" for name, e in zip(named, events, strict=True))
+        return self.send(200, stream, "text/event-stream")
+
+    def decide(self, body):
+        if not any(f'"{tool}"' in json.dumps(body.get("tools", [])) for tool in SHELL_TOOLS):
+            self.server.chores += 1
+            return script.Say("A summary.")
+        turns = body.get("messages") or body.get("input") or body.get("contents")
+        spoke = [index for index, turn in enumerate(turns) if from_model(turn)]
+        request = Request(text_of(body), text_of(turns[spoke[-1] + 1 :] if spoke else turns))
+        self.server.requests.append(request)
+        if "HOLD<<>>" in request.news:
+            self.server.released.wait(120)
+        return script.decide(request.news)
+
+    def send(self, status, body, kind="application/json"):
+        data = (body if isinstance(body, str) else json.dumps(body)).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+
+SHELL_TOOLS = ("Bash", "bash", "exec_command", "run_shell_command")
+
+
+def from_model(turn):
+    return turn.get("role") in ("assistant", "model") or turn.get("type") == "function_call"
+
+
+def text_of(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return "\n".join(filter(None, map(text_of, value)))
+    return value if isinstance(value, str) else ""
+
+
+def new_id(prefix):
+    return f"{prefix}_{uuid.uuid4().hex}"
+
+
+def messages(body, step):
+    if isinstance(step, script.Run):
+        name = "Bash" if any(tool["name"] == "Bash" for tool in body["tools"]) else "bash"
+        arguments = json.dumps({"command": step.command, "description": "mock"})
+        block = {"type": "tool_use", "id": new_id("toolu"), "name": name, "input": {}}
+        delta, reason = {"type": "input_json_delta", "partial_json": arguments}, "tool_use"
+    else:
+        block, delta, reason = (
+            {"type": "text", "text": ""},
+            {"type": "text_delta", "text": step.text},
+            "end_turn",
+        )
+    usage = {"input_tokens": 100, "output_tokens": 5}
+    message = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": body["model"]}
+    return [
+        {"type": "message_start", "message": {**message, "content": [], "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+def responses(body, step):
+    if isinstance(step, script.Run):
+        arguments = {"cmd": step.command, "yield_time_ms": 30000}
+        if step.asks:
+            arguments |= {"sandbox_permissions": "require_escalated", "justification": "mock"}
+        item = {"type": "function_call", "call_id": new_id("call"), "name": "exec_command"}
+        item["arguments"] = json.dumps(arguments)
+    else:
+        item = {
+            "type": "message",
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": step.text}],
+        }
+    usage = {"input_tokens": 100, "output_tokens": 5, "total_tokens": 105}
+    response = {"id": new_id("resp")}
+    return [
+        {"type": "response.created", "response": response},
+        {"type": "response.output_item.done", "item": {**item, "id": new_id("item")}},
+        {"type": "response.completed", "response": {**response, "usage": usage}},
+    ]
+
+
+def gemini(body, step):
+    if isinstance(step, script.Run):
+        part = {"functionCall": {"name": "run_shell_command", "args": {"command": step.command}}}
+    else:
+        part = {"text": step.text}
+    usage = {"promptTokenCount": 100, "candidatesTokenCount": 5, "totalTokenCount": 105}
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    return [{"candidates": [candidate], "usageMetadata": usage}]

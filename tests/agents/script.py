@@ -1,0 +1,50 @@
+"""What the mock model does. It keeps no state: every instruction is in what it has just heard.
+
+RUN<<command>>      run it with the agent's shell tool (ASK<<command>>: outside the sandbox)
+RELAY<<a b>>        in a request: ask a, who asks b, and answer once the answer is back
+SILENT<<>>          in a request: do not answer until reminded
+"""
+
+import re
+from typing import NamedTuple
+
+
+class Say(NamedTuple):
+    text: str
+
+
+class Run(NamedTuple):
+    command: str
+    asks: bool = False
+
+
+def decide(news):
+    if order := re.search(r"(RUN|ASK)<<(.*?)>>", news, re.S):
+        return Run(order[2], asks=order[1] == "ASK")
+    if letter := re.search(r"^(?:Output: )?---\nid: ['\"]?(\w+)", news, re.M):
+        return act_on(letter[1], news[letter.start() :])
+    if reminder := re.search(r"You have not answered (\w+)", news):
+        return Run(f"postman reply {reminder[1]} -m 'DONE after a reminder'")
+    if re.search(r"Read it with: postman pop", news):
+        return Run("postman pop")
+    if "Carry on." in news:
+        return Run("postman whoami")
+    return Say("Done.")
+
+
+def act_on(id, letter):
+    """A relayed request carries the ids that wait on it as BACK<<...>>, and so does its answer."""
+    back = re.search(r"BACK<<(.*?)>>", letter)
+    waiting = back[1].split() if back else []
+    if "reply_required: true" not in letter:
+        return answer(waiting[0], waiting[1:]) if waiting else Say("Noted.")
+    if "SILENT<<>>" in letter:
+        return Say("I answer only on my own screen.")
+    if relay := re.search(r"RELAY<<(\w+) ?(.*?)>>", letter):
+        body = f"RELAY<<{relay[2]}>> BACK<<{' '.join([id, *waiting])}>>"
+        return Run(f"postman send --to {relay[1]} --reply-required --subject relayed -m '{body}'")
+    return answer(id, waiting)
+
+
+def answer(id, waiting):
+    return Run(f"postman reply {id} -m 'DONE\nBACK<<{' '.join(waiting)}>>'")

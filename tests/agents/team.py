@@ -1,0 +1,161 @@
+"""Real agent CLIs in a private tmux, with a mock model behind them."""
+
+import os
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from postman.mail import slots
+from postman.panes.screen import capture
+from postman.panes.server import Server
+from postman.runtimes import known
+from postman.runtimes.screen import Reading
+from postman.store import members
+from postman.store.address import parse
+from tests.agents import homes
+from tests.agents.model import Model
+from tests.waiting import until
+
+PATIENCE = 45
+QUIT = {"claude": "/exit", "codex": "/quit", "gemini": "/quit", "opencode": "/exit"}
+# A plain program that pops when nudged. Once it has, the daemon has seen all the mail sent before.
+WITNESS = "command: 'while printf \"> \"; read line; do postman pop; done'\nwake: type"
+
+
+class Team:
+    def __init__(self, project, tmux):
+        assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this with tests/agents/offline"
+        self.project, self.tmux, self.model = project, tmux, Model()
+        os.environ.update(homes.furnish(Path.home(), project.path, self.model.url))
+        # Sandboxes may write to the temporary folder, so the project must lie outside it.
+        os.environ.update(SHELL="/bin/bash", TMPDIR=f"{tmux.folder}/tmp")
+        os.mkdir(os.environ["TMPDIR"])
+        self.git("init")
+        self.git("commit", "--allow-empty", "-m", "First")
+
+    def git(self, *words):
+        return subprocess.check_output(
+            ["git", *words], cwd=self.project.path, text=True, stderr=subprocess.PIPE
+        )
+
+    def solo(self, cli, profile="", edges="worker", **others):
+        """Start one worker, at 80x24."""
+        self.project.draw(edges, worker=f"agent: {cli}\n{profile}", **others)
+        self.up("worker")
+        self.resize(80, 24)
+
+    def up(self, *names, flags=()):
+        said = self.project.run("up", "--detach", *flags)
+        self.office = self.project.office("human")
+        for name in names:
+            self.settle(name)
+        return said
+
+    def settle(self, name="worker"):
+        """Wait until it is idle. Codex asks once about the hooks, and here the test is the person."""
+
+        def idle():
+            if "Hooks need review" in self.screen(name):
+                self.keys("2", name=name)
+                self.wait(
+                    lambda: "› 2. Trust all" in self.screen(name) or "Hooks need" not in self.screen(name)
+                )
+                if "Hooks need review" in self.screen(name):
+                    self.keys("Enter", name=name)
+                self.wait(lambda: "Hooks need review" not in self.screen(name))
+            return self.reading(name).state == "ready" and self.state(name) == "idle"
+
+        self.wait(idle, f"{name} to be idle")
+
+    def resize(self, width, height, name="worker"):
+        if self.tmux("display-message", "-p", "-t", self.pane(name), "#{window_panes}") != "1":
+            self.tmux("break-pane", "-d", "-s", self.pane(name))
+        self.tmux("resize-window", "-t", self.pane(name), "-x", width, "-y", height)
+
+    def pane(self, name="worker"):
+        return self.wait(lambda: getattr(members.get(self.office.store, parse(name, "main")), "pane", ""))
+
+    def state(self, name="worker"):
+        return members.get(self.office.store, parse(name, "main")).state
+
+    def screen(self, name="worker"):
+        return self.tmux("capture-pane", "-p", "-t", self.pane(name), check=False)
+
+    def reading(self, name="worker"):
+        pane = self.pane(name)
+        screen = capture(Server(self.tmux.socket), [pane])[pane].screen
+        runtime = known.recognise(screen.command, screen.pid)
+        return known.read(runtime, screen) if runtime else Reading("gone")
+
+    def keys(self, *keys, name="worker"):
+        self.tmux("send-keys", "-t", self.pane(name), *keys)
+
+    def draft(self, text, name="worker"):
+        self.tmux(
+            "set-buffer",
+            "-b",
+            "person",
+            "--",
+            text,
+            ";",
+            "paste-buffer",
+            "-p",
+            "-b",
+            "person",
+            "-t",
+            self.pane(name),
+        )
+        self.wait(lambda: self.reading(name).composer.replace(" ", "") == text.replace(" ", ""), "the echo")
+
+    def prompt(self, text, name="worker"):
+        """Type as a person would. A CLI ignores an Enter that comes hard on a paste, so they press again."""
+        self.settle(name)
+        self.draft(text, name)
+        for _ in range(5):
+            time.sleep(0.3)
+            self.keys("Enter", name=name)
+            with suppress(AssertionError):
+                return until(lambda: self.reading(name).state != "draft", timeout=5)
+        raise AssertionError(f"{text} was not submitted:\n{self.screen(name)}")
+
+    def request(self, body="Build it", to="worker", **options):
+        return self.office.send(to, body, reply_required=True, **options).ids[0]
+
+    def is_answered(self, id):
+        return slots.find(self.office.store, id).state == "answered"
+
+    def answered(self, id):
+        self.wait(lambda: self.is_answered(id), f"the answer to {id}")
+
+    def hears(self, text, since=0):
+        """The first request in which the model is told that."""
+        return self.wait(lambda: self.model.heard(text, since), f"the model to hear {text!r}")[0]
+
+    def wake(self, busy):
+        """One request, to an idle agent or in the middle of its turn. Returns once it is answered."""
+        self.settle()
+        if busy:
+            self.model.released.clear()
+            since = len(self.model.requests)
+            self.prompt("HOLD<<>>")
+            self.hears("HOLD<<>>", since)
+            self.wait(lambda: self.reading().state == "busy", "a busy screen")
+        id = self.request()
+        if busy:
+            self.wait(lambda: self.state() == "working", "the daemon to see it work")
+            self.model.released.set()
+        self.answered(id)
+
+    def wait(self, condition, what="the condition", timeout=PATIENCE):
+        return until(condition, lambda: f"{what}\n{self.report()}", timeout)
+
+    def report(self):
+        panes = self.tmux("list-panes", "-a", "-F", "#{pane_id}", check=False).split()
+        screens = [self.tmux("capture-pane", "-p", "-t", pane, check=False).strip() for pane in panes]
+        heard = [f"heard: {request.news[-400:]!r}" for request in self.model.requests[-3:]]
+        return "\n".join([*screens, *heard, self.project.run("status", code=None).out])
+
+    def close(self):
+        self.model.close()

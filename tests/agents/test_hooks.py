@@ -1,0 +1,94 @@
+import json
+from pathlib import Path
+
+from postman.chart.model import TURN_EVENTS
+from postman.runtimes.wire import UNSUPPORTED
+from tests.agents.team import QUIT
+
+RULES = """\
+import json, sys
+call = json.load(sys.stdin)
+event = call["event"]
+print(event, file=open("events", "a"))
+command = call.get("input", {})
+answer = {}
+if event == "pre_tool_call" and "forbidden" in command["command"]:
+    answer = {"decision": "block", "reason": "Reviewers keep their hands off"}
+elif event == "pre_tool_call" and "status" in command["command"]:
+    answer = {"input": command | {"command": "postman check"}}
+elif event == "transform_tool_result" and "ok: 1 node" in call["result"]:
+    answer = {"result": "The result, transformed"}
+elif event == "transform_llm_output":
+    answer = {"text": call["text"].replace("Done.", "The words, transformed")}
+elif event in ("session_start", "pre_llm_call", "post_tool_call"):
+    answer = {"context": f"Context from {event}"}
+print(json.dumps(answer))
+"""
+
+
+def test_the_charts_turn_hooks_take_effect(team, cli):
+    (team.project.path / "rules.py").write_text(RULES)
+    events = [each for each in TURN_EVENTS if each not in UNSUPPORTED.get(cli, ())]
+    team.solo(cli, f"hooks: {json.dumps(dict.fromkeys(events, 'python rules.py'))}")
+    team.prompt("RUN<<postman send --to human -m forbidden>>")
+    heard = team.hears("Reviewers keep their hands off")
+    assert team.office.pop() is None and not team.office.status().dead_letters
+    assert (
+        "Context from session_start" in heard.everything and "Context from pre_llm_call" in heard.everything
+    )
+
+    team.prompt("RUN<<postman status>>")
+    heard = team.hears("The result, transformed")
+    assert "Context from post_tool_call" in heard.news and "ok: 1 node" not in heard.everything
+    if "transform_llm_output" in events:
+        team.wait(lambda: "The words, transformed" in team.screen())
+    team.prompt(QUIT[cli])
+    team.wait(lambda: set((team.project.path / "events").read_text().split()) == set(events), "every event")
+
+
+def test_hooks_bring_urgent_mail_a_reminder_and_a_pause_into_a_turn(team, cli):
+    team.solo(cli)
+    team.answered(team.request("SILENT<<>>"))
+    assert team.office.pop().body == "DONE after a reminder"
+
+    team.prompt("HOLD<<>> RUN<<postman status>>")
+    team.hears("HOLD<<>>")
+    id = team.request(urgent=True)
+    team.model.released.set()
+    team.hears("you have urgent mail")
+    team.answered(id)
+
+    team.settle()
+    team.model.released.clear()
+    since = len(team.model.requests)
+    team.prompt("HOLD<<>> RUN<<postman status>>")
+    team.hears("HOLD<<>>", since)
+    team.project("pause")
+    id = team.request()
+    team.model.released.set()
+    team.hears("End your turn now")
+    team.wait(lambda: team.reading().state == "ready")
+    assert not team.is_answered(id)
+    team.project("resume")
+    team.answered(id)
+
+
+def test_only_allowed_mcp_servers_are_started(team, cli):
+    home, names = Path.home(), ("allowed", "other")
+    servers = {name: {"command": "touch", "args": [str(home / name)]} for name in names}
+    local = {name: {"type": "local", "command": ["touch", str(home / name)]} for name in names}
+    additions = {
+        ".claude.json": {"mcpServers": servers},
+        ".gemini/settings.json": {"mcpServers": servers},
+        ".config/opencode/opencode.json": {"mcp": local},
+    }
+    for file, more in additions.items():
+        (home / file).write_text(json.dumps(json.loads((home / file).read_text()) | more))
+    with open(home / ".codex/config.toml", "a") as config:
+        config.writelines(
+            f'[mcp_servers.{name}]\ncommand="touch"\nargs=["{home / name}"]\n' for name in names
+        )
+    team.solo(cli, "allowed_mcp: [allowed]")
+    team.wake(busy=False)
+    team.wait((home / "allowed").exists, "the allowed server")
+    assert not (home / "other").exists()

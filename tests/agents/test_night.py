@@ -1,0 +1,95 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from postman.daemon import control
+from postman.runtimes import NAMES
+
+COMPACT = {"claude": "/compact", "codex": "/compact", "gemini": "/compress", "opencode": "/compact"}
+# The real daemon, with a quarter of an hour made a few seconds.
+IMPATIENT = (
+    "from postman.daemon.waking import pace; pace.LIMITED_RETRY = 3.0; from postman.cli import main; main()"
+)
+
+
+def entangle(team, cli):
+    """Start a worker that owes one answer and awaits another. Returns what a briefing must then hold."""
+    team.solo(cli, edges="worker --- human")
+    team.request("RELAY<<human>>", subject="Paint the shed")
+    team.wait(lambda: team.office.status().open_count == 2, "the worker's own request")
+    team.settle()
+    owed, awaited = team.office.status().open
+    return ["You are worker", f"- {owed.id} from human (read): Paint the shed", f"- {awaited.id} to human"]
+
+
+def next_request(team, text):
+    team.prompt(text)
+    return team.hears(text).everything
+
+
+def test_after_compaction_the_agent_has_its_role_and_what_it_owes_and_awaits(team, cli):
+    briefing = entangle(team, cli)
+    team.prompt("Small talk. " * 5)
+    team.hears("Small talk.")
+    team.settle()
+    chores = team.model.chores
+    team.prompt(COMPACT[cli])
+    team.wait(
+        lambda: (
+            team.model.chores > chores
+            and re.search("(?i)compacted|compaction|compressed from", team.screen())
+        )
+    )
+    context = next_request(team, "Where were we?")
+    assert "A summary." in context
+    assert [part for part in briefing if part not in context] == []
+
+
+def test_after_tmux_is_killed_up_resumes_the_conversation_unless_fresh(team, cli):
+    briefing = entangle(team, cli)
+    next_request(team, "Remember the heron")
+    team.settle()
+    team.tmux("kill-server")
+    team.wait(lambda: team.state() == "no_pane")
+    team.up("worker")
+    context = next_request(team, "Where were we?")
+    assert [part for part in [*briefing, "Remember the heron"] if part not in context] == []
+
+    team.project.run("down")
+    team.up("worker", flags=["--fresh"])
+    context = next_request(team, "Who are you?")
+    assert [part for part in [*briefing, "heron"] if part not in context] == ["heron"]
+
+
+@pytest.mark.parametrize("cli", ["claude", "codex"])
+def test_a_killed_agent_is_restarted_in_its_conversation(team, cli):
+    team.solo(cli, "restart: true")
+    next_request(team, "Remember the heron")
+    team.settle()
+    os.killpg(int(team.tmux("display-message", "-p", "-t", team.pane(), "#{pane_pid}")), signal.SIGKILL)
+    team.answered(team.request())
+    assert "Remember the heron" in team.model.requests[-1].everything
+
+
+def test_after_a_spell_of_429s_the_team_carries_on_by_itself(team):
+    team.project.draw("\n".join(NAMES), **{name: f"agent: {name}" for name in NAMES})
+    team.up(*NAMES)
+    team.project.run("stop")
+    daemon = subprocess.Popen([sys.executable, "-c", IMPATIENT, "start", "--foreground"])
+    team.wait(lambda: control.running(team.office.store.folder))
+    team.model.limited = True
+    ids = [team.request(to=name) for name in NAMES]
+    for name in ("claude", "codex"):
+        team.wait(lambda name=name: team.state(name) == "limited", f"{name} to be limited")
+    for name in ("gemini", "opencode"):  # these go on trying by themselves
+        team.wait(lambda name=name: "etrying in" in team.screen(name), f"{name} to meet the limit")
+    assert not any(map(team.is_answered, ids))
+    team.model.limited = False
+    for id in ids:
+        team.answered(id)
+    team.project.run("stop")
+    assert daemon.wait(60) == 0
