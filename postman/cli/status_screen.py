@@ -1,6 +1,6 @@
 """`postman status` for a person, in 80 columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -8,6 +8,8 @@ from rich.text import Text
 
 from postman.cli.screen import show, table, text
 from postman.clock import span
+from postman.mail.exits import RELAY
+from postman.office.hosts import Host
 from postman.office.status import NodeStatus, OpenRequest, Status
 from postman.text import counted
 
@@ -21,6 +23,8 @@ STYLES = {
     "no_pane": "dim",
     "blocked": "red",
     "overdue": "red",
+    "silent": "red",
+    "stopped": "yellow",
 }
 
 
@@ -41,13 +45,24 @@ def _parts(status: Status) -> Iterator[RenderableType]:
         name = node.name if node.team == status.team else f"{node.team}:{node.name}"
         nodes.add_row(text(name), _styled(node.state), *counts, text(_panes(node)))
     yield from ("", nodes)
+    if status.hosts:
+        yield from ("", _hosts(status.hosts))
     if status.open:
         yield from ("", _requests(status))
     if more := status.open_count - len(status.open):
         yield text(f"and {more} more: `postman status --all`", "dim")
-    if status.outbox:
+    if leaving := [each for each in status.outbox if each[0] != RELAY]:
         yield ""
-        yield from (text(f"outbox: {queued} for {to} ({door})") for door, to, queued in status.outbox)
+        yield from (text(f"outbox: {queued} for {to} ({door})") for door, to, queued in leaving)
+
+
+def _hosts(hosts: Sequence[Host]) -> Table:
+    grid = table("host", "state", "heard", "queued", "chart")
+    for host in hosts:
+        heard = "-" if host.silent_s is None else f"{span(host.silent_s)} ago"
+        chart = text("differs", "red") if host.same_chart is False else "same" if host.same_chart else "-"
+        grid.add_row(text(host.name), _styled(host.state), heard, str(host.queued or "-"), chart)
+    return grid
 
 
 def _problems(status: Status) -> Table:
@@ -76,9 +91,10 @@ def _stage(request: OpenRequest) -> str:
 
 def _panes(node: NodeStatus) -> str:
     pool = [each for each in node.members if each.address.member]
+    where = [f"on {node.host}"] if node.remote else []
     if pool:
-        return ", ".join(f"#{each.address.member} {each.state}" for each in pool)
-    return " ".join([*node.panes, *(each.detail for each in node.members)])
+        return ", ".join([*where, *(f"#{each.address.member} {each.state}" for each in pool)])
+    return " ".join([*where, *node.panes, *(each.detail for each in node.members)])
 
 
 def _styled(word: str) -> Text:

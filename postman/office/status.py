@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from postman.lean import NamedTuple
-from postman.mail import slots
+from postman.mail import exits, slots
 from postman.store import locks, members, outbox, tallies
 from postman.store.address import MAIN, Address
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from postman.office.hosts import Host
     from postman.office.office import Office
     from postman.store.database import Store
     from postman.store.members import Member
@@ -43,6 +44,8 @@ class NodeStatus(NamedTuple):
     owes: int
     awaits: int
     members: Sequence[Member]
+    host: str = ""
+    remote: bool = False
 
     def to_json(self) -> dict[str, Any]:
         described = [
@@ -54,7 +57,7 @@ class NodeStatus(NamedTuple):
             }
             for each in self.members
         ]
-        return self._asdict() | {"members": described}
+        return self._asdict() | {"members": described, "host": self.host or None}
 
 
 class OpenRequest(NamedTuple):
@@ -84,6 +87,7 @@ class Status(NamedTuple):
     open: Sequence[OpenRequest]
     outbox: Sequence[tuple[str, str, int]]
     problems: Sequence[Trouble] = ()
+    hosts: Sequence[Host] = ()
 
     @property
     def daemon_running(self) -> bool:
@@ -99,6 +103,7 @@ class Status(NamedTuple):
             "nodes": [node.to_json() for node in self.nodes],
             "open": [request.to_json() for request in self.open],
             "outbox": [{"door": door, "to": to, "queued": queued} for door, to, queued in self.outbox],
+            "hosts": [host.to_json() for host in self.hosts],
             "problems": [
                 {"kind": each.kind, "message": each.message, "team": each.team or None}
                 for each in self.problems
@@ -106,7 +111,8 @@ class Status(NamedTuple):
         }
 
 
-def survey(office: Office, everything: bool = False) -> Status:
+def survey(office: Office, everything: bool = False, brief: bool = False) -> Status:
+    """`everything` covers every team and, unless `brief`, every open request."""
     from postman.office import troubles
 
     store = office.store
@@ -126,10 +132,22 @@ def survey(office: Office, everything: bool = False) -> Status:
             for team in teams
             for node in office.chart.agents(team)
         ],
-        open=_open(store, here, office.team, None if everything else MOST_OPEN),
+        open=_open(store, here, office.team, None if everything and not brief else MOST_OPEN),
         outbox=outbox.queues(store),
     )
-    return status._replace(problems=troubles.find(office, status, teams, counts))
+    if not (exits.spans(office.chart) or any(door == exits.RELAY for door, _, _ in status.outbox)):
+        return status._replace(problems=troubles.find(office, status, teams, counts))
+    from postman.office import hosts
+
+    chart = office.chart
+    known = {host.name: host for host in hosts.survey(store, chart, running)}
+    nodes = [
+        _placed(node, known.get(exits.host_of(chart, chart.node(node.team, node.name))))
+        for node in status.nodes
+    ]
+    status = status._replace(hosts=list(known.values()), nodes=nodes)
+    status = status._replace(problems=troubles.find(office, status, teams, counts))
+    return status._replace(problems=[*status.problems, *hosts.troubles(store, chart, status)])
 
 
 def all_teams(office: Office, counts: Mapping[Address, Tally]) -> list[str]:
@@ -148,10 +166,31 @@ def _unwatched(member: Member) -> Member:
 
 def _node(address: Address, counts: Mapping[Address, Tally], crew: Sequence[Member]) -> NodeStatus:
     own = [each for each in crew if each.address[:2] == address[:2]]
-    states = {each.state for each in own}
-    state = next((state for state in STATES if state in states), "no_pane")
     panes = [each.pane for each in own if each.pane]
-    return NodeStatus(address.node, address.team, state, panes, *counts.get(address, tallies.Tally()), own)
+    return NodeStatus(
+        address.node, address.team, _state(own), panes, *counts.get(address, tallies.Tally()), own
+    )
+
+
+def _state(crew: Sequence[Member]) -> str:
+    states = {each.state for each in crew}
+    return next((state for state in STATES if state in states), "no_pane")
+
+
+def _placed(node: NodeStatus, host: Host | None) -> NodeStatus:
+    """Another host's node is as that host last said. What it owes and awaits is what concerns this host."""
+    if not host or host.state == "here":
+        return node._replace(host=host.name if host else "")
+    address, up = Address(node.team, node.name), host.state == "up"
+    crew = [each for each in host.members if up and each.address[:2] == address[:2]]
+    return node._replace(
+        state=_state(crew) if up else "unknown",
+        panes=[],
+        unread=node.unread + host.unread.get(address, 0),
+        members=crew,
+        host=host.name,
+        remote=True,
+    )
 
 
 def _owed_from_elsewhere(store: Store, counts: Mapping[Address, Tally], teams: Sequence[str]) -> int:

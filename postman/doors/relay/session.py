@@ -1,0 +1,255 @@
+"""One connection to the server, from claiming the name until something fails. Then another begins."""
+
+import asyncio
+import json
+import logging
+import os
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+from nats import errors
+from nats.aio.msg import Msg
+
+from postman.doors.gate import Gate
+from postman.doors.relay import presence, settings, wire
+from postman.doors.relay.link import Link
+from postman.doors.relay.sender import Sender, wait
+from postman.doors.relay.server import Server
+from postman.doors.relay.taking import Intake
+from postman.doors.relay.wire import START, Batch, Heartbeat
+from postman.errors import BadInput
+from postman.mail import exits
+from postman.office.office import Office
+from postman.store import outbox, problems
+from postman.store.bell import Bell
+from postman.store.problems import Trouble
+from postman.text import one_line
+
+log = logging.getLogger("postman")
+
+LONGEST_RETRY = 3.0
+NEWS_PAUSE = 0.5  # under a flood of mail, one heartbeat serves many changes
+STREAM_CHECK = 30.0
+PARCELS_A_COMMIT = 200
+
+
+class NameTaken(Exception):
+    pass
+
+
+async def stay_connected(office: Office, gate: Gate) -> None:
+    serving = asyncio.create_task(_reconnect(office, gate))
+    try:
+        while not (gate.stopping.is_set() or serving.done()):
+            await asyncio.wait([serving], timeout=0.5)
+        serving.cancel()
+        with suppress(asyncio.CancelledError):
+            await serving
+    finally:
+        presence.forget_everyone(office.store)
+        problems.report(office.store, "relay")
+
+
+async def _reconnect(office: Office, gate: Gate) -> None:
+    store, pause, said = office.store, 0.0, ""
+    while True:
+        relay = settings.in_force(gate.settings, office.chart)
+        here = exits.known_host(store, office.chart)
+        server, started = Server(relay, here), time.monotonic()
+        presence.forget_everyone(store)
+        try:
+            await Session(office, server).run()
+        except NameTaken:
+            break
+        except (errors.Error, OSError) as error:
+            message = f"mail for other hosts waits: {', '.join(relay.urls)} {server.cause(error)}"
+            problems.report(store, "relay", [Trouble("relay_down", message)])
+            if message != said:
+                log.warning("%s", said := message)
+        pause = 0.1 if time.monotonic() - started > 10 else min(2 * pause + 0.1, LONGEST_RETRY)
+        await asyncio.sleep(pause)
+    # It does not try again: it would win the name whenever the other daemon lost its connection.
+    message = (
+        f"another daemon is the host {here} already, so this one is refused; run `postman stop` here, "
+        "then stop the other or run `postman host NAME`, and start again"
+    )
+    log.error("%s", message)
+    presence.forget_everyone(store)
+    problems.report(store, "relay", [Trouble("host_taken", message)])
+    await asyncio.Event().wait()
+
+
+class Session:
+    def __init__(self, office: Office, server: Server) -> None:
+        self.office = office
+        self.store = office.store
+        self.server = server
+        self._run = (
+            f"{time.time_ns():020}{os.urandom(4).hex()}"  # of two, one must give way: mostly the later
+        )
+        self._presence = presence.Presence(self.store)
+        self._senders: dict[str, Sender] = {}
+        self._intakes: dict[str, Intake] = {}
+        self._frames: asyncio.Queue[Msg] = asyncio.Queue()
+        self._news = asyncio.Event()
+        self._said: Heartbeat | None = None  # None once a newcomer needs to hear it again
+        self._unreadable: dict[str, str] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._end: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> None:
+        """Raises whatever ends it."""
+        self._start(self._open())
+        try:
+            raise await asyncio.shield(self._end)
+        finally:
+            stopping = not self._end.done()
+            self._fail(errors.ConnectionClosedError())
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks, timeout=2)
+            with suppress(errors.Error, OSError):
+                if stopping and self._senders:
+                    await self._say(Heartbeat(self._run, "bye", presence.chart_digest(self.office.chart)))
+            await self.server.close()
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        def ended(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._fail(error)
+
+        self._tasks.append(asyncio.create_task(work))
+        self._tasks[-1].add_done_callback(ended)
+
+    def _fail(self, error: BaseException) -> None:
+        if not self._end.done():
+            self._end.set_result(error)
+
+    async def _open(self) -> None:
+        server, rung, loop = self.server, asyncio.Event(), asyncio.get_running_loop()
+        await server.connect(self._fail)
+        if not await server.claim():
+            raise NameTaken
+        await server.listen(self._frames.put)
+        await server.client.subscribe(server.relay.heartbeat("*"), cb=self._hear)
+        for host in set(exits.hosts(self.office.chart)) - {server.here}:
+            self._sender(host)
+        self._start(self._receive())
+        self._start(self._beat())
+        with Bell(self.store.folder, lambda: loop.call_soon_threadsafe(rung.set)):
+            while True:
+                rung.clear()
+                for door, host, _ in outbox.queues(self.store):
+                    if door == exits.RELAY and settings.NAME.fullmatch(host):
+                        self._sender(host).woken.set()
+                self._news.set()
+                await wait(rung, presence.BEAT)
+
+    def _sender(self, host: str) -> Sender:
+        if host not in self._senders:
+            self._senders[host] = Sender(Link(self.store, host), self.server, self._presence.is_up)
+            if not self._end.done():
+                self._start(self._senders[host].run())
+        return self._senders[host]
+
+    async def _receive(self) -> None:
+        """Whatever has come is committed together, and only then acknowledged."""
+        while True:
+            frames = [await self._frames.get()]
+            batches = self._assemble(frames[0])
+            while not self._frames.empty() and sum(len(each.items) for _, each in batches) < PARCELS_A_COMMIT:
+                frames.append(self._frames.get_nowait())
+                batches += self._assemble(frames[-1])
+            if batches:
+                self._take(batches)
+            for frame in frames:
+                await frame.ack()
+            await asyncio.sleep(0)  # the receipts go out before more comes in
+
+    def _assemble(self, frame: Msg) -> list[tuple[str, Batch]]:
+        host, headers = frame.subject.split(".")[1], frame.headers or {}
+        # The server's permissions vouch for the subject, except on what another stream has republished.
+        if "Nats-Stream" in headers or not settings.NAME.fullmatch(host):
+            return []
+        intake = self._intakes.setdefault(host, Intake(self.store, host))
+        try:
+            batch = intake.assembly.add(headers.get("Nats-Msg-Id", ""), frame.data)
+        except (ValueError, RecursionError) as fault:
+            self._unreadable[host] = one_line(str(fault), 80)
+            return []
+        self._unreadable.pop(host, None)
+        if batch and batch.file:
+            intake.keep_file(batch)
+            batch = batch._replace(data=b"")
+        return [(host, batch)] if batch else []
+
+    def _take(self, batches: list[tuple[str, Batch]]) -> None:
+        chart, receipts = self.office.trusted, {}
+        with self.store.transaction():
+            for host, batch in batches:
+                self._sender(host).link.confirm(batch.receipt)
+                if (receipt := self._intakes[host].take(chart, batch)) != START:
+                    receipts[host] = receipt
+        for host, _ in batches:
+            sender = self._sender(host)
+            sender.link.receipt = receipts.get(host, sender.link.receipt)
+            sender.woken.set()
+
+    async def _hear(self, message: Msg) -> None:
+        host = message.subject.split(".")[1]
+        with suppress(ValueError, TypeError, OverflowError, RecursionError, BadInput):
+            beat = wire.record(Heartbeat, json.loads(message.data))
+            if host == self.server.here:
+                # Two that claimed the name at the same instant, or one that was asleep when the other asked.
+                if beat.run < self._run and beat.greeting != "bye":
+                    self._fail(NameTaken())
+                elif beat.run > self._run:
+                    self._said = None
+            elif settings.NAME.fullmatch(host):
+                self._presence.hear(host, beat, time.monotonic())
+                if beat.greeting == "hello":
+                    self._sender(host).greet()
+                    self._said = None
+            if host != self.server.here or not self._said:
+                self._news.set()
+
+    async def _beat(self) -> None:
+        greeting, said_at, checked_at = "hello", 0.0, time.monotonic()
+        chart = digest = None
+        while True:
+            self._news.clear()
+            self.store.check_in_place()
+            if chart is not (chart := self.office.chart) or not digest:
+                digest = presence.chart_digest(chart)
+            now = time.monotonic()
+            beat = presence.heartbeat(self.store, chart, self.server.here)._replace(
+                run=self._run, chart=digest
+            )
+            if beat != self._said or now - said_at >= presence.BEAT - NEWS_PAUSE:
+                self._said, said_at = beat, now
+                await self._say(beat._replace(greeting=greeting))
+                greeting = ""
+            self._presence.write(digest, now)
+            self._report()
+            if now - checked_at > STREAM_CHECK:
+                await self.server.check_listening()
+                checked_at = now
+            await asyncio.sleep(NEWS_PAUSE)
+            await self._news.wait()
+
+    async def _say(self, beat: Heartbeat) -> None:
+        data = wire.encode(beat._asdict())
+        if len(data) > self.server.client.max_payload:  # mail matters more than the nodes' states
+            data = wire.encode(beat._replace(members=[], unread=[])._asdict())
+        await self.server.client.publish(self.server.relay.heartbeat(self.server.here), data)
+
+    def _report(self) -> None:
+        faults = [
+            f"mail for {host} waits: the server {sender.fault}"
+            for host, sender in self._senders.items()
+            if sender.fault
+        ]
+        faults += [f"what {host} sends cannot be read: {why}" for host, why in self._unreadable.items()]
+        problems.report(self.store, "relay", [Trouble("relay_fault", fault) for fault in faults])

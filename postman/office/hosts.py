@@ -1,0 +1,100 @@
+"""The other hosts as `status` shows them: what the daemon last heard, and what waits for each."""
+
+from __future__ import annotations
+
+from postman.clock import span, stamp
+from postman.lean import NamedTuple, loads
+from postman.mail import exits
+from postman.store import outbox
+from postman.store.address import Address
+from postman.store.members import Member
+from postman.store.problems import Trouble
+from postman.text import counted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+    from typing import Any
+
+    from postman.chart.model import Chart
+    from postman.office.status import Status
+    from postman.store.database import Store
+
+STALE = 60.0  # the daemon writes more often than this while it hears a host
+
+
+class Host(NamedTuple):
+    name: str
+    state: str  # here, up, stopped, silent, or unknown when it was never heard
+    heard_at: float | None = None
+    silent_s: int | None = None
+    same_chart: bool | None = None
+    queued: int = 0
+    members: Sequence[Member] = ()
+    unread: Mapping[Address, int] = {}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "state": self.state,
+            "heard_at": self.heard_at and stamp(self.heard_at),
+            "same_chart": self.same_chart,
+            "queued": self.queued,
+        }
+
+
+def survey(store: Store, chart: Chart, daemon_running: bool) -> list[Host]:
+    queued = {to: count for door, to, count in outbox.queues(store) if door == exits.RELAY}
+    names = sorted({*exits.hosts(chart), *queued})
+    heard = {row[0]: row[1:] for row in store.rows("SELECT * FROM hosts")} if names else {}
+    here, now, found = exits.this_host(store) if names else "", store.now(), []
+    for name in names:
+        host = Host(name, "here" if name == here else "unknown", queued=queued.get(name, 0))
+        if name in heard and name != here:
+            state, at, same_chart, text = heard[name]
+            state = "silent" if state == "up" and (not daemon_running or now - at > STALE) else state
+            crew = loads(text)
+            host = host._replace(
+                state=state,
+                heard_at=at,
+                silent_s=max(0, int(now - at)),
+                same_chart=bool(same_chart),
+                members=[
+                    Member(Address(*who), state=doing, detail=why) for who, doing, why in crew["members"]
+                ],
+                unread={Address(*who): count for who, count in crew["unread"]},
+            )
+        found.append(host)
+    return found
+
+
+def troubles(store: Store, chart: Chart, status: Status) -> Iterator[Trouble]:
+    if exits.hosts(chart) and not any(host.state == "here" for host in status.hosts):
+        message = f"this machine goes by {exits.this_host(store)}, which is none of the chart's hosts"
+        yield Trouble("unknown_host", f"{message}; say which it is with `postman host NAME`")
+        return
+    # When the fault is on this side, the others' silence says nothing about them.
+    kinds = {problem.kind for problem in status.problems}
+    listening = status.daemon_running and not kinds & {"relay_down", "host_taken"}
+    for host in status.hosts:
+        waiting = f", and {counted(host.queued, 'parcel')} must wait" if host.queued else ""
+        if host.name not in exits.hosts(chart):
+            yield Trouble(
+                "host_gone", f"{host.name} is no longer in the chart{waiting}; run its daemon once more"
+            )
+        elif host.state == "up" and not host.same_chart:
+            yield Trouble("chart_differs", f"{host.name} has another chart; give both the same postman.md")
+        elif listening and (news := _absence(store, host, status)):
+            yield Trouble("host_silent", f"{host.name} {news}{waiting}; run `postman status` there")
+
+
+def _absence(store: Store, host: Host, status: Status) -> str:
+    if host.state == "unknown":
+        return "has never been heard"
+    if host.state == "silent":
+        return f"was last heard {span(host.silent_s or 0)} ago"
+    if host.state == "stopped":
+        owes = any(node.owes for node in status.nodes if node.host == host.name)
+        return "has stopped its daemon" if host.queued or owes else ""
+    oldest = outbox.waiting(store, exits.RELAY, host.name) if host.queued else ()
+    return "confirms nothing" if oldest and store.now() - oldest[0].queued_at > STALE else ""
