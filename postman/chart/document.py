@@ -41,33 +41,42 @@ def compile_text(text: str, path: str = "") -> Chart:
     outline, beside = Outline(text), Companions(toml)
     drawing, at = _drawing(outline, beside)
     sound = not any(problem.level == "error" for problem in drawing.problems)
-    contracts = Contracts(outline, MOST_BYTES - len(text))
-    front = contracts.front_matter().expect(settings.KEYS)
-    chart = _drawn(path, drawing)
-    known = settings.names_in(chart)
+    chart = _described(
+        _drawn(path, drawing), drawing, Contracts(outline, MOST_BYTES - len(text)), beside, sound
+    )
+    problems = [*outline.problems, *drawing.problems, *beside.problems]
+    if sound:
+        problems += [problem._replace(file=at.file) for problem in lint(chart, at.line)]
+    if any(problem.level == "error" and problem.message != _NO_FLOWCHART for problem in problems):
+        # The other error may be what hides the flowchart.
+        problems = [problem for problem in problems if problem.message != _NO_FLOWCHART]
+    sources = [markdown, *dict.fromkeys(beside.sources)]
+    return chart._replace(problems=_in_order(problems, path), sources=sources)
+
+
+def _described(
+    chart: Chart, drawing: Flowchart, contracts: Contracts, beside: Companions, sound: bool
+) -> Chart:
+    """The drawn chart, with all that the front matter, the sections and the files beside it say."""
+    front, known = contracts.front_matter().expect(settings.KEYS), settings.names_in(chart)
     sections = contracts.named_sections(known, lint=sound, run_on=is_upstream_folder(beside.folder))
     written = [contracts.node(section) for name, section in sections.items() if name not in RESERVED]
-    entries = {*_entries(front, known), *_marked(drawing, "ui_node", "entry")} or _entries(
-        beside.office, known
-    )
-    footer = sections.get("message_footer")
+    entries = {*_entries(front, known), *_marked(drawing, "ui_node", "entry")}
+    entries = entries or _entries(beside.office, known)
+
+    def shared(name: str) -> str:
+        return contracts.prose(sections.get(name)) or beside.office.text(name).strip()
+
     chart = chart._replace(
-        nodes=_nodes(chart, _merged([*beside.nodes(known), *written]), entries, outline.problems),
-        common=contracts.prose(sections.get("common_template"))
-        or beside.office.text("common_template").strip(),
-        footer=contracts.prose(footer) or beside.office.text("message_footer").strip(),
+        nodes=_nodes(chart, _merged([*beside.nodes(known), *written]), entries, contracts.problems),
+        common=shared("common_template"),
+        footer=shared("message_footer"),
         skills=read_skills(front, beside.folder, beside.sources),
     )
+    footer = sections.get("message_footer")
+    contracts.problems.extend(lint_footer(chart, footer.span.start + 1 if footer else 0))
     approvers = {name: drawing.nodes[name] for name in _marked(drawing, "command_approver_node")}
-    chart = chart._replace(settings=beside.settings(settings.read_settings(front, chart, approvers)))
-    problems = [*outline.problems, *drawing.problems, *beside.problems]
-    problems += [problem._replace(file=at.file) for problem in lint(chart, at.line)] if sound else []
-    problems += lint_footer(chart, footer.span.start + 1 if footer else 0)
-    if any(problem.level == "error" and problem.message != _NO_FLOWCHART for problem in problems):
-        problems = [problem for problem in problems if problem.message != _NO_FLOWCHART]  # that may hide it
-    return chart._replace(
-        problems=_in_order(problems, path), sources=[markdown, *dict.fromkeys(beside.sources)]
-    )
+    return chart._replace(settings=beside.settings(settings.read_settings(front, chart, approvers)))
 
 
 def _files(path: str) -> tuple[str, str]:

@@ -18,7 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from postman.mail.draft import Draft
+    from postman.mail.draft import Draft, Receipt
     from postman.mail.message import Message
     from postman.office.office import Office
     from postman.store.address import Address
@@ -56,16 +56,21 @@ def send_heredoc(call: Call, to: str, reply_required: bool, no_reply: bool, **mo
         draft = _joined(office, draft, original)
     elif thread:
         draft = draft._replace(thread=thread.id)
-    if claims := {
-        key.removeprefix("evidence_"): value
-        for key, value in more.items()
-        if key.startswith("evidence_") and value
-    }:
+    claims = {claim: value for claim in _CLAIMS if (value := more[f"evidence_{claim.replace('-', '_')}"])}
+    if claims:
         from postman.compat.claims import with_claims
 
         draft = with_claims(office, draft, claims)
-    receipt = office.deliver(draft)
-    sent = messages.get(office.store, receipt.ids[0])
+    result = _result(office, office.deliver(draft), named, bool(more["fills"]))
+    echoed = {"reply_to": more["reply_to"], "fills_input_request_id": more["fills"]}
+    try:
+        write_json(result | {key: value for key, value in echoed.items() if value})
+    except OSError:
+        pass  # it is stored, and a failure here would make the sender send it again
+
+
+def _result(office: Office, receipt: Receipt, named: str, fills: bool) -> dict[str, Any]:
+    sent, original = messages.get(office.store, receipt.ids[0]), find(office, named)
     result: dict[str, Any] = {
         "sent": sent.id,
         "status": "processed",
@@ -76,18 +81,12 @@ def send_heredoc(call: Call, to: str, reply_required: bool, no_reply: bool, **mo
         "submit_path": "post",
         **shapes.ids(sent),
     }
-    result |= {key: more[flag] for key, flag in _ECHOED.items() if more[flag]}
     notices = list(receipt.warnings)
-    if more["fills"] or (named and (not original or original.reply_required)):
-        result |= {"fill": _fill(office, named, original, sent), "required_input": _still_owed(office)}
-        notices += [] if result["fill"]["closed"] else [result["fill"]["reason"]]
-    try:
-        write_json(result | ({"notice": "; ".join(notices)} if notices else {}))
-    except OSError:
-        pass  # it is stored, and a failure here would make the sender send it again
-
-
-_ECHOED = {"reply_to": "reply_to", "fills_input_request_id": "fills"}
+    if fills or (original.reply_required if original else named):
+        fill = _fill(office, named, original, sent)
+        result |= {"fill": fill, "required_input": _still_owed(office)}
+        notices += [] if fill["closed"] else [fill["reason"]]
+    return result | ({"notice": "; ".join(notices)} if notices else {})
 
 
 def find(office: Office, id: str) -> Message | None:
