@@ -10,6 +10,7 @@ from postman.errors import BadInput
 from postman.mail import message as messages
 from postman.mail import slots
 from postman.mail.message import Message
+from postman.store.address import Address
 from postman.store.database import Store
 from postman.text import one_line, visible
 
@@ -21,8 +22,10 @@ def when(moment: float, pattern: str = "%b %d %H:%M") -> str:
     return time.strftime(pattern, time.localtime(moment))
 
 
-def parties(message: Message, team: str) -> str:
-    return one_line(f"{message.sender.label(team)} → {message.recipient.label(team)}")
+def parties(sender: Address, recipient: Address, team: str) -> str:
+    """Mail within another team names that team once."""
+    within = sender.team if sender.team == recipient.team else team
+    return one_line(f"{within}: " * (within != team) + f"{sender.label(within)} → {recipient.label(within)}")
 
 
 def heading(store: Store, message: Message, team: str) -> Text:
@@ -35,7 +38,7 @@ def heading(store: Store, message: Message, team: str) -> Text:
     ]
     return Text("  ").join(
         [
-            text(parties(message, team), "bold"),
+            text(parties(message.sender, message.recipient, team), "bold"),
             text(f"{message.id}  {when(message.sent_at)}", "dim"),
             Text(", ").join(text(mark, STYLES.get(mark, "")) for mark in marks if mark),
         ]

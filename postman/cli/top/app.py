@@ -1,0 +1,249 @@
+"""The live view: it looks again when the bell rings, and slowly besides."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container, Vertical, VerticalScroll
+from textual.screen import Screen
+from textual.widgets import Footer, Static, Tab, Tabs
+
+from postman.cli.call import explained
+from postman.cli.screen import text
+from postman.cli.top import rows
+from postman.cli.top.desk import Desk, Form
+from postman.cli.top.dialogs import Confirm, Reader, Writer
+from postman.cli.top.rows import Row
+from postman.cli.top.table import Table
+from postman.errors import PostmanError
+from postman.office.status import Status
+from postman.store.bell import Bell
+from postman.text import counted, one_line, visible
+
+RESCAN = 3.0  # ages, a dead daemon and an edited chart ring no bell
+BREATH = 0.25  # under a flood of mail, one look serves many rings
+MOST_PROBLEMS = 3
+TABS = ("open", "inbox", "threads", "dead", "problems")
+
+
+class Board(Screen[None]):
+    AUTO_FOCUS = "#list"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (30, "-tall")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("a", "answer", "answer"),
+        Binding("y", "decide(True)", "approve"),
+        Binding("n", "decide(False)", "deny"),
+        Binding("r", "retry", "retry"),
+        Binding("c", "cancel", "cancel"),
+        Binding("d", "drop", "drop"),
+        Binding("w", "write", "write"),
+        Binding("p", "jump", "pane"),
+        Binding("q", "app.quit", "quit"),
+        Binding("left", "turn(-1)", show=False, priority=True),
+        Binding("right", "turn(1)", show=False, priority=True),
+        *(Binding(str(number), f"tab('{name}')", show=False) for number, name in enumerate(TABS, 1)),
+    ]
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__()
+        self.desk = desk
+        self.shown: dict[str, Text] = {}
+        self.chart, self.list = Table("chart"), Table("list")
+        self.tabs = Tabs(*(Tab(name, id=name) for name in TABS))
+        self.tabs.can_focus = False
+
+    def compose(self) -> ComposeResult:
+        yield Static(id="summary")
+        yield Static(id="needs")
+        with Container(id="tables"):
+            yield self.chart
+            with Vertical(id="mail"):
+                yield self.tabs
+                yield self.list
+        with VerticalScroll(id="preview", can_focus=False):
+            yield Static(id="page")
+        yield Footer(compact=True)
+
+    def on_mount(self) -> None:
+        self.run_worker(self._watch_store())
+
+    async def _watch_store(self) -> None:
+        rung, loop = asyncio.Event(), asyncio.get_running_loop()
+        with Bell(self.desk.store.folder, lambda: loop.call_soon_threadsafe(rung.set)):
+            while True:
+                rung.clear()
+                self.look()
+                await asyncio.sleep(BREATH)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(RESCAN):
+                        await rung.wait()
+
+    def look(self) -> None:
+        try:
+            self.desk.store.check_in_place()
+            view = rows.look(self.desk.office, self.desk.person)
+        except (PostmanError, OSError) as error:  # an old picture must not pass for a healthy one
+            self._put("needs", text(f"! this is out of date: {explained(error).message}", "bold red"))
+            return
+        self._put("summary", _summary(view.status))
+        self._put("needs", _needs(view.status))
+        self.chart.show(view.chart)
+        self.list.show(view.tabs[self.tabs.active or TABS[0]])
+        for number, (name, listing) in enumerate(view.tabs.items(), 1):
+            count = f" ({listing.total})" * bool(listing.total)
+            self._put(name, Text.assemble((f"{number} ", "dim"), listing.title + count))
+        self._preview()
+
+    @property
+    def chosen(self) -> Row | None:
+        return (self.chart if self.focused is self.chart else self.list).chosen
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """The footer offers only what can be done with the chosen row."""
+        tests: dict[str, Callable[[Row], object]] = {
+            "answer": lambda row: row.kind == "message",
+            "decide": self.desk.awaits_decision,
+            "cancel": self.desk.is_open,
+            "retry": lambda row: row.kind == "dead",
+            "drop": lambda row: row.kind == "dead",
+            "jump": lambda row: row.who,
+        }
+        with suppress(PostmanError):
+            return action not in tests or bool(self.chosen and tests[action](self.chosen))
+        return False
+
+    def on_tabs_tab_activated(self) -> None:
+        self.look()
+
+    def on_data_table_row_highlighted(self) -> None:
+        self._preview()
+
+    def on_descendant_focus(self) -> None:
+        self._preview()
+
+    def on_data_table_row_selected(self) -> None:
+        def read(row: Row) -> None:
+            reader = Reader(self.desk.read(row), row.kind == "message")
+            self.app.push_screen(reader, lambda answer: self._try(self._answer, row) if answer else None)
+
+        self._try(read)
+
+    def action_tab(self, name: str) -> None:
+        self.tabs.active = name
+        self.list.focus()
+
+    def action_turn(self, step: int) -> None:
+        self.action_tab(TABS[(TABS.index(self.tabs.active) + step) % len(TABS)])
+
+    def action_answer(self) -> None:
+        self._try(self._answer)
+
+    def action_write(self) -> None:
+        self._write(self.desk.write_form(self.chosen))
+
+    def action_decide(self, approved: bool) -> None:
+        question = "Let this command run, once?" if approved else "Deny this command?"
+        self._confirm(question, lambda row: self.desk.decide(row, approved))
+
+    def action_cancel(self) -> None:
+        self._confirm("Cancel the request {id}?", self.desk.cancel)
+
+    def action_drop(self) -> None:
+        self._confirm("Drop this dead letter for good?", self.desk.cancel)
+
+    def action_retry(self) -> None:
+        self._try(self.desk.retry)
+
+    def action_jump(self) -> None:
+        self._try(self.desk.jump)
+
+    def _answer(self, row: Row) -> None:
+        self._write(self.desk.answer_form(row))
+
+    def _write(self, form: Form) -> None:
+        self.app.push_screen(Writer(form, self.desk.send), self._tell)
+
+    def _confirm(self, question: str, action: Callable[[Row], str]) -> None:
+        """The action is for the row that was asked about, wherever the cursor is by then."""
+
+        def ask(row: Row) -> None:
+            dialog = Confirm(question.format(id=row.key), self.desk.page(row))
+            self.app.push_screen(dialog, lambda yes: self._try(action, row) if yes else None)
+
+        self._try(ask)
+
+    def _try(self, action: Callable[[Row], str | None], row: Row | None = None) -> None:
+        try:
+            if row := row or self.chosen:
+                self._tell(action(row))
+        except (PostmanError, OSError) as error:
+            self.notify(visible(explained(error).message), severity="error", markup=False, timeout=10)
+
+    def _tell(self, news: str | None) -> None:
+        if news:
+            self.notify(visible(news), markup=False)
+            self.look()
+
+    def _preview(self) -> None:
+        page = text("nothing here", "dim")
+        with suppress(PostmanError):  # it was pruned or dropped a moment ago
+            page = self.desk.page(self.chosen) if self.chosen else page
+        if self._put("page", page):
+            self.refresh_bindings()
+
+    def _put(self, id: str, words: Text) -> bool:
+        """Returns whether that changed anything."""
+        if self.shown.get(id) == words:
+            return False
+        self.shown[id] = words
+        widget = self.query_one(f"#{id}", Static)
+        widget.update(words)
+        widget.display = bool(words)
+        return True
+
+
+class Top(App[None]):
+    CSS_PATH = "top.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    TITLE = "postman top"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False)]
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__()
+        self.board = Board(desk)
+        self.animation_level = "none"
+
+    def get_default_screen(self) -> Board:
+        return self.board
+
+    def watch_until_quit(self) -> None:
+        self.run()
+        if self._exception:
+            raise getattr(self._exception, "error", self._exception)  # a worker's is wrapped
+
+    def _fatal_error(self) -> None:
+        """Textual would print a traceback with every local, and so with people's mail."""
+        self.panic()
+
+
+def _summary(status: Status) -> Text:
+    teams = {node.team for node in status.nodes}
+    parts = [
+        text("postman", "bold"),
+        text(counted(len(teams), "team") if len(teams) > 1 else f"team {next(iter(teams), status.team)}"),
+        text("daemon running", "green") if status.daemon_running else text("daemon not running", "red"),
+        text(counted(status.open_count, "open request")),
+    ]
+    return Text(" · ").join(parts)
+
+
+def _needs(status: Status) -> Text:
+    lines = [Text.assemble(("! ", "bold red"), one_line(each.message)) for each in status.problems]
+    if len(lines) > MOST_PROBLEMS:
+        lines[MOST_PROBLEMS - 1 :] = [text(f"! and {len(lines) - MOST_PROBLEMS + 1} more: press 5", "red")]
+    return Text("\n").join(lines)

@@ -1,0 +1,163 @@
+"""What a person does from `top`. Each action returns one line that says what happened."""
+
+from typing import NamedTuple
+
+from rich.text import Text
+
+from postman.cli.conversation import content, heading
+from postman.cli.letters import ROOM
+from postman.cli.screen import text
+from postman.cli.top.rows import Row
+from postman.errors import BadInput
+from postman.mail import dead, inbox, routes, slots, withdraw
+from postman.mail import message as messages
+from postman.mail.draft import Receipt
+from postman.mail.message import Message
+from postman.office import approval, dead_letters
+from postman.office.office import Office
+from postman.panes import focus
+from postman.store import members
+from postman.store.address import Address, parse
+
+MOST_SHOWN = 50
+
+
+class Form(NamedTuple):
+    """A message that the person is writing."""
+
+    title: str
+    to: str = ""
+    body: str = ""
+    reply_required: bool = False
+    reply_to: str = ""
+    thread: str = ""
+
+
+class Desk:
+    def __init__(self, office: Office, person: str) -> None:
+        self.office = office
+        self.store = office.store
+        self.person = person
+
+    def page(self, row: Row) -> Text:
+        """All that there is to read about a row."""
+        if row.kind == "message":
+            return self._conversation(self._thread(row))
+        if row.kind == "dead":
+            letter = dead.get(self.store, row.key)
+            return text(f"{row.cells[1][0]}  {letter.id}\n{letter.reason}\n\n{letter.draft.body[:ROOM]}")
+        return self._agent(row.who) if row.who else text(row.key.partition(" ")[2] or row.key)
+
+    def read(self, row: Row) -> Text:
+        """As `page`, and the person's own mail in it then counts as read."""
+        page = self.page(row)
+        if row.kind == "message":
+            self._mark_read(self._thread(row)[-MOST_SHOWN:])
+        return page
+
+    def answer_form(self, row: Row) -> Form:
+        """A reply where the person is the one written to; otherwise a word in the thread."""
+        thread, chosen = self._thread(row), messages.get(self.store, row.key)
+        mine = [each for each in thread if each.recipient.node == self.person]
+        owed = [each for each in mine if (slot := slots.find(self.store, each.id)) and slot.open]
+        target = chosen if chosen in owed else next(iter(owed), thread[-1] if thread[-1] in mine else chosen)
+        if target in mine:
+            sender = target.sender.label(self.office.team)
+            return Form(f"Answer {sender}: {target.subject}", reply_to=target.id)
+        return self.write_form(row)._replace(title=f"Write in the thread: {chosen.subject}", thread=chosen.id)
+
+    def write_form(self, row: Row | None) -> Form:
+        agent = row.who if row and row.who and routes.is_agent(row.who) else None
+        entry = next(iter(self.office.chart.entries), "")
+        return Form("Write", agent.label(self.office.team) if agent else entry, reply_required=not agent)
+
+    def send(self, form: Form) -> str:
+        if form.reply_to:
+            original = messages.get(self.store, form.reply_to)
+            receipt = self._in(original.recipient).reply(
+                original.id, form.body, reply_required=form.reply_required
+            )
+            self._mark_read([original])
+            return _sent(receipt)
+        to = [parse(name, self.office.team) for name in form.to.split(",")]  # the person is in every team
+        names = [each.label(to[0].team) for each in to]
+        office = self._in(to[0])
+        return _sent(office.send(names, form.body, reply_required=form.reply_required, thread=form.thread))
+
+    def is_open(self, row: Row) -> bool:
+        return row.kind == "message" and bool((slot := slots.find(self.store, row.key)) and slot.open)
+
+    def awaits_decision(self, row: Row) -> bool:
+        asked = approval.select(self.store, "seq = (SELECT seq FROM messages WHERE id = ?)", row.key)
+        return any(each.state == "pending" and each.slot.holder.node == self.person for each in asked)
+
+    def decide(self, row: Row, approved: bool) -> str:
+        holder = approval.get(self.store, row.key).slot.holder
+        approval.decide(self._in(holder), row.key, approved)
+        return f"{'approved' if approved else 'denied'} {row.key}"
+
+    def cancel(self, row: Row) -> str:
+        if row.kind == "dead":
+            dead.drop(self.store, self._in(row.who).actor, row.key)
+            return f"dropped {row.key}"
+        asker = messages.get(self.store, row.key).sender
+        withdraw.cancel(self.store, self.office.chart, self._in(asker).actor, row.key)
+        return f"cancelled {row.key}"
+
+    def retry(self, row: Row) -> str:
+        return _sent(dead_letters.retry(self._in(row.who), row.key))
+
+    def jump(self, row: Row) -> str:
+        assert row.who
+        name = row.who.label(self.office.team)
+        seats = [each for each in members.of_node(self.store, row.who) if each.pane]
+        seats = [each for each in seats if row.who.includes(each.address)]
+        if not seats:
+            raise BadInput("no_pane", f"{name} has no pane; `postman up` makes one")
+        seat = max(seats, key=lambda each: each.state == "needs_person")
+        session = focus.jump(seat.server, seat.pane)
+        return session and f"{name}'s pane is selected; attach with: tmux attach -t {session}"
+
+    def _in(self, place: Address | None) -> Office:
+        """The office as the person in that address's team."""
+        return self.office.acting_as(Address(place.team if place else self.office.team, self.person), "top")
+
+    def _thread(self, row: Row) -> list[Message]:
+        return messages.thread(self.store, messages.get(self.store, row.key).thread)
+
+    def _conversation(self, thread: list[Message]) -> Text:
+        earlier = len(thread) - MOST_SHOWN
+        parts = [text(f"{earlier} earlier: postman thread {thread[0].id}", "dim")] if earlier > 0 else []
+        for each in thread[-MOST_SHOWN:]:
+            parts.append(heading(self.store, each, self.office.team) + "\n" + Text(content(self.store, each)))
+        return Text("\n\n").join(parts)
+
+    def _agent(self, who: Address) -> Text:
+        chart = self.office.chart
+        node = chart.node(who.team, who.node)
+        contacts = ", ".join(each.label(who.team) for each in routes.contacts(chart, who)) or "nobody"
+        lines = [
+            node.role if node else "",
+            f"may write to {contacts}",
+            *(
+                f"{each.address.label(who.team)} is in pane {each.pane}  {each.detail}"
+                for each in members.of_node(self.store, who)
+                if each.pane and who.includes(each.address)
+            ),
+        ]
+        for verb, listed in (("owes", slots.owed), ("awaits", slots.awaited)):
+            found = listed(self.store, who)
+            lines += [f"{verb} {slot.id}: {messages.get(self.store, slot.id).subject}" for slot in found]
+        return Text("\n").join([text(who.label(self.office.team), "bold"), *map(text, filter(None, lines))])
+
+    def _mark_read(self, shown: list[Message]) -> None:
+        for each in shown:
+            if each.recipient.node == self.person and each.state == "unread":
+                with self.store.transaction():
+                    now = messages.get(self.store, each.id)
+                    if now.state == "unread" and not inbox.spoken_for(self.store, now):
+                        inbox.mark_read(self.store, self._in(each.recipient).actor, now)
+
+
+def _sent(receipt: Receipt) -> str:
+    return "; ".join([*(f"sent {sent.id} to {sent.to}" for sent in receipt.sent), *receipt.warnings])

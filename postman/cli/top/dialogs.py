@@ -1,0 +1,117 @@
+"""The screens that `top` lays over its tables. Other people's text reaches them only as `Text`."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical, VerticalScroll
+from textual.screen import ModalScreen
+from textual.widgets import Checkbox, Footer, Input, Static, TextArea
+
+from postman.cli.call import explained
+from postman.cli.screen import text
+from postman.cli.top.desk import Form
+from postman.errors import PostmanError
+from postman.text import visible
+
+
+class Reader(ModalScreen[bool]):
+    """Ends with True when the person wants to answer."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,q", "dismiss(False)", "back", key_display="esc"),
+        Binding("a", "answer", "answer"),
+    ]
+
+    def __init__(self, page: Text, answerable: bool) -> None:
+        super().__init__()
+        self.page = page
+        self.answerable = answerable
+
+    def compose(self) -> ComposeResult:
+        with VerticalScroll(classes="sheet"):
+            yield Static(self.page)
+        yield Footer(compact=True)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "answer" or self.answerable
+
+    def action_answer(self) -> None:
+        self.dismiss(True)
+
+
+class Confirm(ModalScreen[bool]):
+    """Shows the whole of what the question is about."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y", "dismiss(True)", "yes"),
+        Binding("n,escape", "dismiss(False)", "no"),
+    ]
+
+    def __init__(self, question: str, page: Text) -> None:
+        super().__init__()
+        self.question = question
+        self.page = page
+
+    def compose(self) -> ComposeResult:
+        with VerticalScroll(classes="sheet"):
+            yield Static(text(f"{self.question}\n", "bold yellow"))
+            yield Static(self.page)
+        yield Footer(compact=True)
+
+
+class Writer(ModalScreen[str]):
+    """Stays open when sending fails, so that nothing typed is lost."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+s", "send", "send", priority=True),
+        Binding("escape", "leave", "discard", priority=True),
+        Binding("tab", "app.focus_next", "next field"),
+    ]
+
+    def __init__(self, form: Form, send: Callable[[Form], str]) -> None:
+        super().__init__()
+        self.form = form
+        self.send = send
+        self.warned = ""  # the draft that the person has been asked about
+
+    def compose(self) -> ComposeResult:
+        with Vertical(classes="sheet"):
+            yield Static(text(self.form.title, "bold"))
+            if not self.form.reply_to:
+                yield Input(visible(self.form.to), placeholder="to: a node, team:node or @all", compact=True)
+            yield TextArea(compact=True, placeholder="your message")
+            label = "ask back, and leave the request open" if self.form.reply_to else "reply required"
+            yield Checkbox(label, self.form.reply_required, compact=True)
+            yield Static(id="fault")
+        yield Footer(compact=True)
+
+    def on_mount(self) -> None:
+        self.query_one(TextArea).focus()
+
+    def action_send(self) -> None:
+        form = self.form._replace(
+            to="".join(field.value for field in self.query(Input)),
+            body=self.query_one(TextArea).text,
+            reply_required=self.query_one(Checkbox).value,
+        )
+        if not form.body.strip():
+            self._say("the message is empty")
+            return
+        try:
+            self.dismiss(self.send(form))
+        except (PostmanError, OSError) as error:
+            self._say(explained(error).message)
+
+    def action_leave(self) -> None:
+        draft = self.query_one(TextArea).text
+        if draft.strip() and draft != self.warned:
+            self.warned = draft
+            self._say("press Esc again to discard this")
+        else:
+            self.dismiss("")
+
+    def _say(self, fault: str) -> None:
+        self.query_one("#fault", Static).update(text(fault, "red"))

@@ -1,0 +1,146 @@
+"""What `top` shows, as plain values, so that it can tell when nothing has changed. Every list is bounded."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from postman.cli import tree
+from postman.cli.conversation import parties
+from postman.cli.status_screen import STYLES
+from postman.clock import span
+from postman.mail import message as messages
+from postman.mail import slots
+from postman.mail.message import Message
+from postman.office.office import Office
+from postman.office.status import NodeStatus, OpenRequest, Status, survey
+from postman.store.address import Address, parse
+from postman.text import one_line
+
+MOST = 50
+LOOK_BACK = 1000  # messages, for the latest threads
+
+Cell = tuple[str, str]  # text and style
+
+
+class Row(NamedTuple):
+    key: str
+    cells: Sequence[Cell]
+    kind: str  # message, dead, node, team or problem; the key of the first two is an id
+    who: Address | None = None  # whose pane `jump` goes to, and whom `write` suggests
+
+
+class Listing(NamedTuple):
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Row]
+    total: int = 0  # shown beside the title; it may be more than the rows
+
+
+class View(NamedTuple):
+    status: Status
+    chart: Listing
+    tabs: dict[str, Listing]
+
+
+def look(office: Office, person: str) -> View:
+    status = survey(office, everything=True)
+    teams = list(dict.fromkeys([*(node.team for node in status.nodes), office.team]))
+    inbox = [_mail(office, each) for each in _for_person(office, teams, person)]
+    requests = [_request(each, status.team) for each in status.open[:MOST]]
+    problems = [
+        Row(f"{each.team} {each.message}", [(each.kind, "red"), (one_line(each.message), "")], "problem")
+        for each in status.problems
+    ]
+    mail = ("age", "from → to", "kind", "subject")
+    tabs = {
+        "open": Listing("Open", ("age", "asker → holder", "stage", "subject"), requests, status.open_count),
+        "inbox": Listing("Inbox", mail, inbox, len(inbox)),
+        "threads": Listing("Threads", ("age", "from → to", "latest", "subject"), list(_threads(office))),
+        "dead": Listing("Dead", ("age", "from → to", "reason"), list(_dead(office)), status.dead_letters),
+        "problems": Listing("Problems", ("kind", "what to do"), problems, len(problems)),
+    }
+    columns = ("agent", "state", "unread", "owes", "awaits")
+    return View(status, Listing("Chart", columns, list(_chart(office, status))), tabs)
+
+
+def _chart(office: Office, status: Status) -> Iterator[Row]:
+    nodes = {(node.team, node.name): node for node in status.nodes}
+    teams = dict.fromkeys(node.team for node in status.nodes)
+    for team in teams:
+        if len(teams) > 1:
+            yield Row(f"{team}:", [(f"team {team}", "bold"), *[("", "")] * 4], "team")
+        for branch in tree.branches(office.chart, team):
+            if node := nodes.get((team, branch.name)):
+                yield from _node(node, branch)
+
+
+def _node(node: NodeStatus, branch: tree.Branch) -> Iterator[Row]:
+    address = Address(node.team, node.name)
+    counts = [(str(count or "·"), "" if count else "dim") for count in (node.unread, node.owes, node.awaits)]
+    yield Row(
+        address.label(""), [(branch.lead + node.name, ""), _state(node.state), *counts], "node", address
+    )
+    for each in node.members:
+        if each.address.member:
+            cells = [(f"{branch.under}#{each.address.member}", "dim"), _state(each.state), *[("", "")] * 3]
+            yield Row(each.address.label(""), cells, "node", each.address)
+
+
+def _request(request: OpenRequest, team: str) -> Row:
+    stage = "overdue" if request.overdue and request.stage != "blocked" else request.stage
+    age = (_age(request.age_s), "red" if request.overdue else "dim")
+    asker, holder = parse(request.sender, team), parse(request.to, team)
+    cells = [age, (parties(asker, holder, team), ""), _state(stage), (request.subject, "")]
+    return Row(request.id, cells, "message", asker if holder.node == "human" else holder)
+
+
+def _for_person(office: Office, teams: Sequence[str], person: str) -> list[Message]:
+    """What is unread, and what is read and still owed."""
+    store = office.store
+    found: dict[int, Message] = {}
+    unread = f"{messages.WAITING} AND to_team = ? AND to_node = ? ORDER BY urgent DESC, seq LIMIT ?"
+    for team in teams:
+        owed = [messages.get(store, slot.id) for slot in slots.owed(store, Address(team, person), MOST)]
+        found |= {each.seq: each for each in [*messages.select(store, unread, team, person, MOST), *owed]}
+    return sorted(found.values(), key=lambda each: (not each.urgent, each.seq))
+
+
+def _threads(office: Office) -> Iterator[Row]:
+    store = office.store
+    recent = f"SELECT seq, thread FROM messages ORDER BY seq DESC LIMIT {LOOK_BACK}"
+    latest = f"seq IN (SELECT max(seq) FROM ({recent}) GROUP BY thread) ORDER BY seq DESC LIMIT {MOST}"
+    for message in messages.select(store, latest):
+        first = message if message.id == message.thread else messages.find(store, message.thread)
+        # Keyed by the thread, so that the cursor stays on it when mail arrives.
+        yield _mail(office, message._replace(id=(first or message).id, subject=(first or message).subject))
+
+
+def _mail(office: Office, message: Message) -> Row:
+    cells = [
+        (_age(office.store.now() - message.sent_at), "dim"),
+        (parties(message.sender, message.recipient, office.team), ""),
+        (message.kind, "bold red" if message.urgent else STYLES.get(message.kind, "")),
+        (message.subject, "bold" if message.state == "unread" else ""),
+    ]
+    agent = message.sender if message.recipient.node == "human" else message.recipient
+    return Row(message.id, cells, "message", agent)
+
+
+def _dead(office: Office) -> Iterator[Row]:
+    columns = "id, at, recipients, reason, from_team, from_node, from_member"  # a body may be 8 MiB
+    for id, at, to, reason, *sender in office.store.rows(
+        f"SELECT {columns} FROM dead_letters ORDER BY seq DESC LIMIT {MOST}"
+    ):
+        who = Address(*sender)
+        between = one_line(f"{who.label(office.team)} → {to or '(a reply)'}")
+        yield Row(
+            id, [(_age(office.store.now() - at), "dim"), (between, ""), (one_line(reason), "")], "dead", who
+        )
+
+
+def _state(word: str) -> Cell:
+    return word.replace("_", " "), STYLES.get(word, "")
+
+
+def _age(seconds: float) -> str:
+    """In whole minutes at least, so that an idle screen is seldom drawn again."""
+    return span(seconds) if seconds >= 60 else "<1m"
