@@ -118,7 +118,9 @@ def _rejection(store: Store, draft: Draft, original: Message) -> Envelope:
 def as_plain_mail(store: Store, sender: Address, envelope: Envelope) -> Envelope:
     """Plain mail closes nothing, but it may unblock its recipient, or be an answer sent the wrong way."""
     recipient, parent = envelope.recipient, envelope.parent
-    for slot in slots.owed(store, recipient) if parent else ():
+    named = parent and (slots.find(store, parent.id) or slots.find(store, parent.in_reply_to))
+    first = [named] if named and named.open and named.holder.includes(recipient) else []
+    for slot in [*first, *slots.owed(store, recipient)] if parent else ():
         blocked_on_sender = slot.stage == "blocked" and slot.asker.includes(sender)
         if blocked_on_sender and parent and messages.get(store, slot.id).thread == parent.thread:
             return envelope._replace(slot=slot)

@@ -53,8 +53,8 @@ def stranger():
 @pytest.mark.parametrize("installer", INSTALLERS)
 @pytest.mark.parametrize(("tools", "source"), [("oldest", "wheel"), ("newest", "git")])
 def test_the_demo_passes_after_each_kind_of_install(stranger, installer, tools, source):
-    script = f'test "$(id -u)" != 0\n{INSTALLERS[installer]}\nrm -rf clone\npostman --version\npostman demo --detach'
-    printed = stranger(tools, source, script)
+    steps = ['test "$(id -u)" != 0', INSTALLERS[installer], "rm -rf clone", "postman --version"]
+    printed = stranger(tools, source, "\n".join([*steps, "postman demo --detach"]))
     assert f"postman {postman.__version__}" in printed and "reviewer" in printed
 
 
