@@ -1,6 +1,6 @@
 """Pausing stops the spending and keeps every context."""
 
-from postman.office import binding, seating
+from postman.office import binding, seating, standstill
 from postman.office.office import Office
 from postman.store import journal, members, pauses
 from postman.store.address import Address, parse
@@ -22,6 +22,7 @@ def resume(office: Office, name: str | None) -> list[str]:
     store, (target, crew) = office.store, _target(office, name)
     team = Address(target.team, pauses.WHOLE_TEAM)
     with store.transaction():
+        standstill.settle(store)  # notes the pause, which a daemon may never have seen
         before = pauses.everyone(store)
         for each in before:
             if each.team == target.team and (target == team or each in (target, team)):
@@ -33,6 +34,7 @@ def resume(office: Office, name: str | None) -> list[str]:
         stopped = [row for row in rows if pauses.covers(before, row.address) or row.state == "limited"]
         for row in stopped:
             members.update(store, row.address, state="unknown" if row.pane else "no_pane", carry_on=True)
+        standstill.settle(store)
         journal.record(store, office.anyone, "resumed", node=target.node, team=target.team)
     return list(dict.fromkeys(row.address.node for row in stopped))
 

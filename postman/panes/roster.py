@@ -6,6 +6,7 @@ import os
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from postman.errors import MachineFault
 from postman.panes.marks import MADE, NAME, PIN, office_key, team_in, team_option
 from postman.panes.server import Command, NoServer, Server, literal
 
@@ -54,8 +55,10 @@ def roster(server: Server, home: str) -> list[Pane]:
             if server.absent
             else server.run(["list-panes", "-a", "-F", "\t".join(f"#{{{field}}}" for field in fields)])
         )
-    except NoServer:
-        return []
+    except MachineFault as fault:
+        if isinstance(fault, NoServer) or "no current target" in fault.message:  # or it has no session
+            return []
+        raise
     panes: dict[str, Pane] = {}
     for row in (line.split("\t", len(fields) - 1) for line in lines):
         # A linked window is listed once for each of its sessions; one that has a team counts.

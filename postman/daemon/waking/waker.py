@@ -13,6 +13,7 @@ from postman.daemon.waking.seat import Seat
 from postman.errors import MachineFault
 from postman.mail import slots
 from postman.mail.message import Message
+from postman.office import loops
 from postman.office.office import Office
 from postman.panes import nudge
 from postman.panes.server import NoServer, Server
@@ -107,6 +108,7 @@ class Waker:
                 free = [seat for seat in crew if self._state(seat) == "idle" and not seat.held]
                 free = [seat for seat in free if seat.address not in self.flights]
                 waiting = [message for message in unread if message.seq not in flying]
+                waiting = [message for message in waiting if loops.not_before(self.store, message) <= now]
                 self._mail |= backlog.shares(self.store, waiting, crew, free)
 
     def _is_watched(self, seat: Seat, now: float) -> bool:
