@@ -148,7 +148,7 @@ class Courier:
     def _attempt(self, office: Office, parcel: Parcel) -> None:
         store = office.store
         slot = slots.find(store, parcel.message)
-        if slot and slot.state == "cancelled" and not parcel.attempts:
+        if slot and slot.state == "cancelled":
             return outbox.remove(store, parcel)  # withdrawn before it left
         try:
             self.carry(office, parcel)

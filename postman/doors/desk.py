@@ -33,6 +33,10 @@ class Desk:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Work that was handed in is finished first."""
         self._senders.shutdown()
         self._clerk.shutdown()
         for office in self._offices:

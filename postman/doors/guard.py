@@ -72,6 +72,8 @@ class Guard:
 
         try:
             return await self.app(scope, again, send)
+        except ConnectionError:  # the caller has gone
+            return None
         except Exception as error:  # uvicorn answers 500, or hangs up
             log.error("a request on %s failed: %s", self.listener.address, cause_of(error))
             return None

@@ -4,7 +4,9 @@ import asyncio
 import os
 import resource
 import socket
+from collections.abc import Awaitable
 from contextlib import suppress
+from typing import TypeVar
 
 import uvicorn
 
@@ -12,6 +14,8 @@ from postman.doors.gate import Gate, hush
 from postman.doors.guard import Guard
 from postman.doors.settings import Listener
 from postman.errors import MachineFault
+
+T = TypeVar("T")
 
 OPEN_FILES = 4096  # a blocked caller holds a socket and a lock, and macOS starts at 256
 
@@ -50,6 +54,17 @@ def listen(gate: Gate, guard: Guard) -> None:
     server.gate = gate
     with _bind(guard.listener) as listening:
         server.run([listening])
+
+
+async def unless(hang_up: Awaitable[object], work: Awaitable[T]) -> T | None:
+    """The result of `work`, which is cancelled if the caller hangs up first."""
+    working, watching = asyncio.ensure_future(work), asyncio.ensure_future(hang_up)
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else None
+    finally:
+        working.cancel()
+        watching.cancel()
 
 
 def _bind(listener: Listener) -> socket.socket:

@@ -1,0 +1,115 @@
+"""Asking remote agents how their tasks stand, until each is over. What to ask about is in the store."""
+
+import asyncio
+import threading
+import time
+from contextlib import suppress
+from typing import Self
+
+from a2a.types import CancelTaskRequest, GetTaskRequest
+
+from postman.doors.a2a import results
+from postman.doors.a2a.remote import Remotes, target
+from postman.doors.a2a.results import RemoteTask
+from postman.doors.courier import TryLater, Undeliverable
+from postman.doors.desk import Desk
+from postman.doors.gate import Gate, cause_of
+from postman.errors import PostmanError
+from postman.office.office import Office
+from postman.store import problems
+from postman.store.problems import Trouble
+
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 5.0
+
+
+class Follower:
+    """Runs, in a thread of its own, for as long as the `with` block does."""
+
+    def __init__(self, gate: Gate, remotes: Remotes, patience: float) -> None:
+        self.desk = Desk(gate.open_office)
+        self.remotes = remotes
+        self.patience = patience
+        self._following: dict[int, asyncio.Task[None]] = {}
+        self._faults: dict[int, Trouble] = {}
+
+    def __enter__(self) -> Self:
+        self.desk.__enter__()
+        self._loop = asyncio.new_event_loop()
+        self._closed = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="a2a follower", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loop.call_soon_threadsafe(self._closed.set)
+        self._thread.join()
+        self.desk.close()
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            finding = runner.get_loop().create_task(self._find())
+            runner.run(self._closed.wait())
+            finding.cancel()
+
+    async def _find(self) -> None:
+        while True:
+            try:
+                await self._report()
+                await self.desk.until(lambda office: results.followed(office.store) - {*self._following}, None)
+                for seq in await self.desk.do(lambda office: results.followed(office.store)):
+                    if seq not in self._following:
+                        self._following[seq] = asyncio.create_task(self._follow(seq))
+            except PostmanError:  # status already shows a store that fails
+                await asyncio.sleep(LONGEST_PAUSE)
+
+    async def _follow(self, seq: int) -> None:
+        pause, last_heard = FIRST_PAUSE, time.monotonic()
+        try:
+            while (known := await self.desk.do(lambda o: results.find(o.store, seq))) and known.followed:
+                after = 0.0
+                try:
+                    pause = FIRST_PAUSE if await self._look(known) else min(pause * 1.5, LONGEST_PAUSE)
+                    last_heard = time.monotonic()
+                    self._faults.pop(seq, None)
+                except Exception as error:
+                    pause = min(pause * 2, LONGEST_PAUSE)
+                    after = min(error.after, self.patience) if isinstance(error, TryLater) else 0
+                    await self._failed(known, error, time.monotonic() - last_heard)
+                await self._report()
+                await asyncio.sleep(max(pause, after))
+        except PostmanError:
+            await asyncio.sleep(LONGEST_PAUSE)
+        finally:
+            del self._following[seq]
+            self._faults.pop(seq, None)
+        await self._report()
+
+    async def _look(self, known: RemoteTask) -> bool:
+        node, url = await self.desk.do(lambda office: target(office, known.mail.recipient))
+        slot = await self.desk.do(lambda office: results.slot_of(office.store, known.mail))
+        if slot and not slot.open:
+            with suppress(Undeliverable):  # it may be over already
+                async with self.remotes.client(node, url) as client:
+                    await client.cancel_task(CancelTaskRequest(id=known.task))
+            await self.desk.do(lambda office: results.abandon(office, known, "it was cancelled"))
+            return True
+        async with self.remotes.client(node, url) as client:
+            task = await client.get_task(GetTaskRequest(id=known.task))
+        return await self.desk.send(lambda office: results.settle(office, known, task))
+
+    async def _failed(self, known: RemoteTask, error: Exception, silence: float) -> None:
+        reason = str(error) if isinstance(error, TryLater | Undeliverable) else cause_of(error)
+        if isinstance(error, Undeliverable) or silence > self.patience:
+            await self.desk.do(lambda office: results.abandon(office, known, reason))
+        else:
+            message = f"no word from the remote agent {known.mail.labels[1]}: {reason}; postman keeps asking"
+            self._faults[known.mail.seq] = Trouble("door", message)
+
+    async def _report(self) -> None:
+        faults = list(self._faults.values())
+
+        def report(office: Office) -> None:
+            problems.report(office.store, "a2a", faults)
+
+        await self.desk.do(report)

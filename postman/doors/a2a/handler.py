@@ -1,0 +1,189 @@
+"""The protocol's methods. The SDK parses, and translates for 0.3; its task store and executor are not used."""
+
+from collections.abc import AsyncGenerator, Callable
+from typing import TypeVar
+
+from a2a import types
+from a2a.server.context import ServerCallContext as Context
+from a2a.server.events import Event
+from a2a.server.request_handlers.request_handler import RequestHandler
+from a2a.utils import constants, errors
+from a2a.utils.proto_utils import validate_proto_required_fields as check_required
+from a2a.utils.task import validate_history_length, validate_page_size
+
+from postman.doors.a2a import Settings, intake, push, tasks
+from postman.doors.a2a.watch import Watch
+from postman.doors.desk import Desk
+from postman.doors.outsiders import for_outsiders
+from postman.errors import MachineFault, PostmanError
+from postman.mail import withdraw
+from postman.office.office import Office
+from postman.store.address import Address
+
+T = TypeVar("T")
+WithHistory = types.GetTaskRequest | types.ListTasksRequest | types.SendMessageConfiguration
+
+OVER = constants.TERMINAL_TASK_STATES
+PAUSED = OVER | constants.INTERRUPTED_TASK_STATES
+
+
+class Handler(RequestHandler):
+    def __init__(self, desk: Desk, settings: Settings) -> None:
+        self.desk = desk
+        self.settings = settings
+
+    async def on_message_send(self, params: types.SendMessageRequest, context: Context) -> types.Task:
+        id = await self._accept(params, context)
+        if not params.configuration.return_immediately:
+            look = _as_caller(context, lambda office: tasks.state(office.store, tasks.own(office, id)) in PAUSED)
+            await self.desk.until(look, self.settings.timeout)
+        return await self._task(context, id, _history(params.configuration))
+
+    async def on_message_send_stream(
+        self, params: types.SendMessageRequest, context: Context
+    ) -> AsyncGenerator[Event]:
+        id = await self._accept(params, context)
+        async for event in self._stream(context, id, _history(params.configuration), until_over=False):
+            yield event
+
+    async def on_subscribe_to_task(
+        self, params: types.SubscribeToTaskRequest, context: Context
+    ) -> AsyncGenerator[Event]:
+        slot = await self._do(context, lambda office: tasks.own(office, params.id))
+        if not slot.open:
+            raise errors.UnsupportedOperationError(f"{slot.id} is {slot.state}, so nothing more will happen")
+        async for event in self._stream(context, slot.id, None, until_over=True):
+            yield event
+
+    async def on_get_task(self, params: types.GetTaskRequest, context: Context) -> types.Task:
+        check_required(params)
+        return await self._task(context, params.id, _history(params))
+
+    async def on_list_tasks(self, params: types.ListTasksRequest, context: Context) -> types.ListTasksResponse:
+        size = params.page_size if params.HasField("page_size") else constants.DEFAULT_LIST_TASKS_PAGE_SIZE
+        validate_page_size(size)
+        history = _history(params) or 0
+
+        def listed(office: Office) -> types.ListTasksResponse:
+            found, token, total = tasks.page(office, params, size)
+            shown = [tasks.task(office.store, slot, history, params.include_artifacts) for slot in found]
+            return types.ListTasksResponse(tasks=shown, next_page_token=token, page_size=size, total_size=total)
+
+        return await self._do(context, listed)
+
+    async def on_cancel_task(self, params: types.CancelTaskRequest, context: Context) -> types.Task:
+        def cancel(office: Office) -> None:
+            chart = office.trusted
+            with office.store.transaction():
+                slot = tasks.own(office, params.id)
+                if not slot.open:
+                    raise errors.TaskNotCancelableError(f"{slot.id} is {slot.state} already")
+                if asked := tasks.question(office.store, slot):
+                    withdraw.close(office.store, chart, office.actor, asked)
+                withdraw.close(office.store, chart, office.actor, slot)
+
+        await self._do(context, cancel)
+        return await self._task(context, params.id, None)
+
+    async def on_create_task_push_notification_config(
+        self, params: types.TaskPushNotificationConfig, context: Context
+    ) -> types.TaskPushNotificationConfig:
+        def register(office: Office) -> types.TaskPushNotificationConfig:
+            slot = tasks.own(office, params.task_id)
+            push.check(params, self.settings.push)
+            return push.register(office.store, slot, params, _version(context))
+
+        return await self._on_webhooks(context, register)
+
+    async def on_get_task_push_notification_config(
+        self, params: types.GetTaskPushNotificationConfigRequest, context: Context
+    ) -> types.TaskPushNotificationConfig:
+        for config in await self._webhooks(context, params.task_id):
+            if config.id == params.id:
+                return config
+        raise errors.TaskNotFoundError("the task has no push notification config with that id")
+
+    async def on_list_task_push_notification_configs(
+        self, params: types.ListTaskPushNotificationConfigsRequest, context: Context
+    ) -> types.ListTaskPushNotificationConfigsResponse:
+        configs = await self._webhooks(context, params.task_id)
+        return types.ListTaskPushNotificationConfigsResponse(configs=configs)
+
+    async def on_delete_task_push_notification_config(
+        self, params: types.DeleteTaskPushNotificationConfigRequest, context: Context
+    ) -> None:
+        await self._on_webhooks(
+            context, lambda office: push.forget(office.store, tasks.own(office, params.task_id), params.id)
+        )
+
+    async def on_get_extended_agent_card(
+        self, params: types.GetExtendedAgentCardRequest, context: Context
+    ) -> types.AgentCard:
+        raise errors.UnsupportedOperationError("there is no extended card; the ordinary one says it all")
+
+    async def _accept(self, params: types.SendMessageRequest, context: Context) -> str:
+        check_required(params)
+        validate_history_length(params.configuration)
+        webhook = params.configuration.task_push_notification_config
+        if webhook.url:
+            push.check(webhook, self.settings.push)
+
+        def accept(office: Office) -> str:
+            id = intake.accept(office, params, intake.one_node(context.state["node"]))
+            if webhook.url:
+                with office.store.transaction():
+                    push.register(office.store, tasks.own(office, id), webhook, _version(context), catch_up=True)
+            return id
+
+        return await self.desk.send(_as_caller(context, accept))
+
+    async def _stream(
+        self, context: Context, id: str, history: int | None, until_over: bool
+    ) -> AsyncGenerator[Event]:
+        watch = await self._do(context, lambda office: Watch(office, id, history))
+        yield watch.task
+        while watch.task.status.state not in (OVER if until_over else PAUSED):
+            await self.desk.until(_as_caller(context, watch.changed), None)
+            for event in await self._do(context, watch.advance):
+                yield event
+        await self._do(context, lambda office: tasks.mark_read(office, tasks.own(office, id)))
+
+    async def _task(self, context: Context, id: str, history: int | None) -> types.Task:
+        def show(office: Office) -> types.Task:
+            slot = tasks.own(office, id)
+            self.desk.do_later(lambda: tasks.mark_read(office, slot))
+            return tasks.task(office.store, slot, history)
+
+        return await self._do(context, show)
+
+    async def _webhooks(self, context: Context, id: str) -> list[types.TaskPushNotificationConfig]:
+        return await self._on_webhooks(context, lambda office: push.configs(office.store, tasks.own(office, id)))
+
+    async def _on_webhooks(self, context: Context, work: Callable[[Office], T]) -> T:
+        push.check_offered(self.settings.push)
+        return await self._do(context, work)
+
+    async def _do(self, context: Context, work: Callable[[Office], T]) -> T:
+        return await self.desk.do(_as_caller(context, work))
+
+
+def _as_caller(context: Context, work: Callable[[Office], T]) -> Callable[[Office], T]:
+    def run(shared: Office) -> T:
+        office = shared.acting_as(Address(shared.team, f"a2a/{context.state['caller']}"), "a2a")
+        try:
+            return work(office)
+        except MachineFault as fault:
+            raise errors.InternalError(for_outsiders(office, fault).message) from None
+        except PostmanError as error:
+            raise errors.InvalidParamsError(error.message, {"code": error.code}) from None
+
+    return run
+
+
+def _history(params: WithHistory) -> int | None:
+    validate_history_length(params)
+    return params.history_length if params.HasField("history_length") else None
+
+
+def _version(context: Context) -> str:
+    return "0.3" if "/" in context.state["method"] else "1.0"

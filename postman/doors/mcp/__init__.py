@@ -1,0 +1,37 @@
+"""The MCP door: streamable HTTP and SSE from the daemon. `postman mcp` serves the same tools over stdio."""
+
+from typing import NamedTuple
+
+from postman.chart.fields import Fields
+from postman.chart.model import Chart, Problem
+from postman.doors import settings
+from postman.doors.gate import Gate, require
+
+PORT = 8731
+
+
+class Settings(NamedTuple):
+    listener: settings.Listener
+    callers: list[settings.Caller]
+    team: str
+
+
+def read(fields: Fields) -> Settings:
+    fields.expect((*settings.LISTENER_KEYS, "callers", "team"))
+    callers = settings.read_callers(fields)
+    if not callers:
+        fields.fault("callers", "is empty, so nobody could get in; list a `name` and a `token_env` for each")
+    return Settings(settings.read_listener(fields, PORT), callers, settings.read_team(fields))
+
+
+def problems(chart: Chart) -> list[Problem]:
+    return settings.checked(chart, "mcp", read)
+
+
+def serve(gate: Gate) -> None:
+    require("mcp", "mcp", "uvicorn")
+    own = settings.approved(gate, read)
+    tokens = settings.Tokens.of(own.callers)
+    from postman.doors.mcp import web
+
+    web.serve(gate, own.listener, tokens)

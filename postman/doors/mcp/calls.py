@@ -1,0 +1,117 @@
+"""One call of a tool: who makes it, how it blocks, and what becomes of the letters that it takes."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from postman.doors import outsiders
+from postman.doors.desk import Desk
+from postman.doors.mcp import views
+from postman.doors.mcp.views import Json
+from postman.errors import PostmanError
+from postman.mail import inbox
+from postman.mail.answers import Wait
+from postman.mail.draft import Draft, Receipt
+from postman.office import asking
+from postman.office.office import Office
+from postman.office.reading import Visit
+from postman.store.address import Address
+
+T = TypeVar("T")
+
+HEARTBEAT = 10.0  # clients restart their own timeouts when they hear of progress
+
+
+@dataclass
+class ToolCall:
+    desk: Desk
+    caller: Callable[[Office], Address]
+    report: Callable[[float, str], Awaitable[None]]  # seconds so far, and the news
+    claim: inbox.Claim | None = None
+    held: ExitStack = field(default_factory=ExitStack)  # entered and closed in the clerk's thread
+
+    async def do(self, work: Callable[[Office], T]) -> T:
+        return await self.desk.do(self._as_caller(work))
+
+    async def send(self, to: Sequence[str], body: str, **options: Any) -> Json:
+        return await self._post(Office.deliver, to, body, options)
+
+    async def ask(self, to: Sequence[str], body: str, timeout: float, any_one: bool, **options: Any) -> Json:
+        receipt = await self._post(asking.request, to, body, options)
+        outcome = await self.wait([sent["id"] for sent in receipt["sent"]], timeout, any_one)
+        return outcome | {"warnings": receipt["warnings"] if outcome["pending"] else []}
+
+    async def wait(self, ids: Sequence[str], timeout: float, any_one: bool) -> Json:
+        def begin(office: Office) -> Wait:
+            _check_own(office, ids)
+            wait = self.held.enter_context(asking.waiting(office, any_one))
+            wait.add(ids)
+            return wait
+
+        def finish(office: Office) -> Json:
+            self.claim = inbox.Claim(office.store, office.actor)
+            outcome = wait.finish(self.claim)
+            letters = [views.letter(office, letter) for letter in outcome.messages]
+            return outcome.to_json() | {"messages": letters, "id": [*outcome.pending, *wait.ids][0]}
+
+        wait = await self.do(begin)
+        await self._block(lambda _: wait.status(), lambda office: views.progress(office, wait.ids), timeout)
+        return await self.do(finish)
+
+    async def pop(self, wait: float, peek: bool) -> Json:
+        def take(office: Office) -> Json | None:
+            self.claim = visit = Visit(office)
+            return next((views.letter(office, letter) for letter in visit.pop(peek=peek)), None)
+
+        def has_mail(office: Office) -> object:
+            return next(inbox.waiting(office.store, office.chart, self.caller(office)), None)
+
+        deadline = time.monotonic() + wait
+        while not (letter := await self.do(take)) and time.monotonic() < deadline:
+            await self._block(has_mail, lambda _: "no mail yet", deadline - time.monotonic())
+        return letter or {"status": "empty"}
+
+    async def _post(
+        self, post: Callable[[Office, Draft], Receipt], to: Sequence[str], body: str, options: dict[str, Any]
+    ) -> Json:
+        def work(office: Office) -> Json:
+            draft = office.draft(to, body, **options)
+            _check_own(office, [id for id in (draft.thread, draft.reply_to) if id])
+            return views.receipt(office, post(office, draft))
+
+        return await self.desk.send(self._as_caller(work, to))
+
+    async def _block(
+        self, done: Callable[[Office], object], news: Callable[[Office], str], timeout: float
+    ) -> None:
+        began, told = time.monotonic(), ""
+
+        def look(office: Office) -> tuple[bool, str] | None:
+            if done(office):
+                return True, ""
+            return (False, latest) if (latest := news(office)) != told else None
+
+        while (left := began + timeout - time.monotonic()) > 0:
+            over, told = await self.desk.until(look, min(left, HEARTBEAT)) or (False, told)
+            if over:
+                return
+            await self.report(time.monotonic() - began, told)
+
+    def _as_caller(self, work: Callable[[Office], T], to: Sequence[str] = ()) -> Callable[[Office], T]:
+        def run(shared: Office) -> T:
+            office = shared.acting_as(self.caller(shared), "mcp")
+            try:
+                return work(office)
+            except PostmanError as error:
+                if views.is_outside(office):
+                    raise outsiders.for_outsiders(office, error, to) from None
+                raise
+
+        return run
+
+
+def _check_own(office: Office, ids: Sequence[str]) -> None:
+    for id in ids if views.is_outside(office) else ():
+        outsiders.own_message(office, id)

@@ -1,0 +1,73 @@
+"""`postman mcp`: the tools over stdin and stdout, for one caller. It needs no daemon."""
+
+import asyncio
+import io
+import os
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Any
+
+from mcp.server.mcpserver import Context
+
+from postman.doors.desk import Desk
+from postman.doors.mcp.handover import Handovers
+from postman.doors.mcp.tools import Tools
+from postman.office.office import Office
+from postman.store.address import Address
+
+
+class _OneCaller(Tools):
+    def __init__(self, desk: Desk, identify: Callable[[Office], Address]) -> None:
+        super().__init__(desk)
+        self.identify = identify
+
+    def caller(self, context: Context, office: Office) -> Address:
+        return self.identify(office)
+
+
+class _Output(io.RawIOBase):
+    """Unbuffered stdout that reports each message written."""
+
+    def __init__(self, handovers: Handovers) -> None:
+        self.handovers = handovers
+        self.busy = threading.Lock()
+        self.broken: Callable[[], object] = lambda: None
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        try:
+            with self.busy, self.handovers.writing(data):
+                left = memoryview(data)
+                while left:
+                    left = left[os.write(1, left) :]
+        except OSError:
+            self.broken()
+        return len(data)
+
+
+def serve(open_office: Callable[[], Office], identify: Callable[[Office], Address]) -> None:
+    with Desk(open_office) as desk:
+        tools = _OneCaller(desk, identify)
+        output = _Output(tools.handovers)
+        with redirect_stdout(io.TextIOWrapper(output)):  # type: ignore[type-var]
+            asyncio.run(_run(tools, output))
+        tools.handovers.close()
+
+
+async def _run(tools: Tools, output: _Output) -> None:
+    def leave() -> None:
+        """Some clients kill the server the moment they have a result, which must still count as read."""
+        output.busy.acquire(timeout=1)
+        tools.handovers.close()
+        tools.desk.close()
+        os._exit(0)  # the thread that reads stdin cannot be interrupted
+
+    loop = asyncio.get_running_loop()
+    output.broken = lambda: loop.call_soon_threadsafe(leave)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(number, leave)
+    await tools.server().run_stdio_async()

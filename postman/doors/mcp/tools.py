@@ -1,0 +1,182 @@
+"""The tools, as a model sees them. None takes a file path: the server runs outside its caller's sandbox."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from inspect import cleandoc
+from typing import Annotated
+
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from pydantic import Field
+
+import postman
+from postman.doors.desk import Desk
+from postman.doors.gate import hush
+from postman.doors.mcp import views
+from postman.doors.mcp.calls import ToolCall
+from postman.doors.mcp.handover import TICKET, Handovers
+from postman.doors.mcp.views import Json
+from postman.errors import BadInput, PostmanError
+from postman.office.office import Office
+from postman.store.address import Address
+
+INSTRUCTIONS = """\
+A mailbox shared with a team of agents. `whoami` says who you are here, and `list_agents` whom you may write \
+to. `ask` sends a request and returns its answer. Others see only what you send. Where a message tells you to \
+run `postman pop`, `postman reply` or `postman send`, call the tool of that name."""
+TIMEOUT = 50.0  # most clients give up on a call after a minute
+
+To = Annotated[
+    str | list[str],
+    Field(description="An agent's name, several, or @group. From outside, leave it out for the entry."),
+]
+Body = Annotated[str, Field(description="The message, in Markdown.")]
+Subject = Annotated[str, Field(description="One line; the body's first by default.")]
+Thread = Annotated[str, Field(description="The id of any message in the thread to continue.")]
+Key = Annotated[str, Field(description="Makes a retry safe: the same key and content add nothing.")]
+Seconds = Annotated[float, Field(ge=0, le=86400, description="How long to wait, in seconds.")]
+AnyOne = Annotated[bool, Field(description="With several requests, stop at the first answer.")]
+
+
+class Tools(ABC):
+    """Each transport says who makes a call, and may cut its work short once that caller has gone."""
+
+    def __init__(self, desk: Desk) -> None:
+        self.desk = desk
+        self.handovers = Handovers(desk)
+
+    @abstractmethod
+    def caller(self, context: Context, office: Office) -> Address: ...
+
+    async def attend(self, context: Context, work: Awaitable[Json]) -> Json:
+        return await work
+
+    def server(self) -> MCPServer:
+        hush("mcp")
+        server = MCPServer(
+            "postman",
+            instructions=INSTRUCTIONS,
+            version=postman.__version__,
+            log_level=None,
+            subscriptions=False,
+        )
+        looking = (self.list_agents, self.status, self.whoami)
+        for tool in (*looking, self.send, self.ask, self.wait, self.pop, self.reply):
+            hints = ToolAnnotations(read_only_hint=tool in looking, destructive_hint=False, open_world_hint=False)
+            server.add_tool(tool, description=cleandoc(tool.__doc__ or ""), annotations=hints)
+        return server
+
+    async def list_agents(self, context: Context) -> CallToolResult:
+        """List the agents that you may write to, with their roles and states."""
+        return await self._run(context, lambda call: call.do(views.agents))
+
+    async def status(self, context: Context) -> CallToolResult:
+        """Show the open requests and what each agent is doing."""
+        return await self._run(context, lambda call: call.do(views.status))
+
+    async def whoami(self, context: Context) -> CallToolResult:
+        """Get your briefing: your name, your contacts, and what you owe and await."""
+        return await self._run(context, lambda call: call.do(views.whoami))
+
+    async def send(
+        self,
+        context: Context,
+        body: Body,
+        to: To = "",
+        subject: Subject = "",
+        reply_required: Annotated[bool, Field(description="The recipient owes you an answer.")] = False,
+        urgent: Annotated[bool, Field(description="Put it first in the inbox.")] = False,
+        thread: Thread = "",
+        key: Key = "",
+    ) -> CallToolResult:
+        """Send a message and return at once, with its id. Any answer comes through `wait` or `pop`."""
+        options = {"subject": subject, "reply_required": reply_required, "urgent": urgent, "thread": thread}
+        return await self._run(context, lambda call: call.send(_several(to), body, key=key, **options))
+
+    async def ask(
+        self,
+        context: Context,
+        body: Body,
+        to: To = "",
+        subject: Subject = "",
+        timeout: Seconds = TIMEOUT,
+        any: AnyOne = False,
+        thread: Thread = "",
+        key: Key = "",
+    ) -> CallToolResult:
+        """Send a request and wait for its answer.
+
+        `status` is answered, timeout, blocked, question or cancelled. After a timeout the request still
+        stands: call `wait` with the `id` returned. Answer a question with `reply`, then `wait` again.
+        """
+        options = {"subject": subject, "thread": thread, "key": key}
+        return await self._run(context, lambda call: call.ask(_several(to), body, timeout, any, **options))
+
+    async def wait(
+        self,
+        context: Context,
+        id: Annotated[str | list[str], Field(description="The id of your request, or several.")],
+        timeout: Seconds = TIMEOUT,
+        any: AnyOne = False,
+    ) -> CallToolResult:
+        """Wait for the answer to a request that you sent. The result is as for `ask`."""
+        return await self._run(context, lambda call: call.wait(_ids(id), timeout, any))
+
+    async def pop(
+        self,
+        context: Context,
+        wait: Seconds = 0,
+        peek: Annotated[bool, Field(description="Leave it unread.")] = False,
+    ) -> CallToolResult:
+        """Read your next message. If it has `reply_required`, you owe a `reply` to its `id`."""
+        return await self._run(context, lambda call: call.pop(wait, peek))
+
+    async def reply(
+        self,
+        context: Context,
+        id: Annotated[str, Field(min_length=1, description="The id of the message that you answer.")],
+        body: Body,
+        progress: Annotated[bool, Field(description="This is news, and the request stays open.")] = False,
+        reply_required: Annotated[bool, Field(description="This is a question back.")] = False,
+        key: Key = "",
+    ) -> CallToolResult:
+        """Answer a message, which closes a request. Begin with BLOCKED if you cannot go on."""
+        options = {"reply_to": id, "progress": progress, "reply_required": reply_required, "key": key}
+        return await self._run(context, lambda call: call.send((), body, **options))
+
+    async def _run(self, context: Context, work: Callable[[ToolCall], Awaitable[Json]]) -> CallToolResult:
+        call = ToolCall(
+            self.desk,
+            lambda office: self.caller(context, office),
+            lambda seconds, news: context.report_progress(seconds, message=news),
+        )
+        ticket = None
+        try:
+            data = await self.attend(context, work(call))
+            ticket = self.handovers.expect(call.claim) if call.claim and call.claim.taken else None
+        except PostmanError as error:
+            data = {"error": {"code": error.code, "message": error.message}}
+        finally:
+            # The clerk may be taking a letter at this moment, so it is the one to look.
+            self.desk.do_later(lambda: _tidy(call, put_back=not ticket))
+        text = TextContent(type="text", text=json.dumps(data, ensure_ascii=False))
+        meta = {TICKET: ticket} if ticket else None
+        return CallToolResult(content=[text], structured_content=data, is_error="error" in data, _meta=meta)
+
+
+def _tidy(call: ToolCall, put_back: bool) -> None:
+    with call.held:
+        if put_back and call.claim:
+            call.claim.__exit__(True)
+
+
+def _several(value: str | list[str]) -> list[str]:
+    items = [value] if isinstance(value, str) else value
+    return [name.strip() for item in items for name in item.split(",") if name.strip()]
+
+
+def _ids(value: str | list[str]) -> list[str]:
+    if not (ids := _several(value)):
+        raise BadInput("unknown_id", "give the `id` of a request that you sent")
+    return ids

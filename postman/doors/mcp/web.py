@@ -1,0 +1,84 @@
+"""The tools over HTTP: streamable at /mcp, and the older SSE transport at /sse."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import closing
+from typing import Any
+
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.mcpserver import Context
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.types import Message, Receive, Scope, Send
+
+from postman.doors import http
+from postman.doors.desk import Desk
+from postman.doors.gate import Gate
+from postman.doors.guard import CALLER, REQUEST_LIMIT, Guard
+from postman.doors.mcp.tools import Tools
+from postman.doors.mcp.views import Json
+from postman.doors.settings import Listener, Tokens
+from postman.office.office import Office
+from postman.store.address import Address
+
+HUNG_UP = "postman.hung_up"
+
+
+class WebTools(Tools):
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        server = self.server()
+        guarded: dict[str, Any] = {  # the guard has checked Host, Origin and size
+            "transport_security": TransportSecuritySettings(enable_dns_rebinding_protection=False),
+            "max_request_body_size": REQUEST_LIMIT,
+        }
+        self._app = server.streamable_http_app(**guarded)
+        self._app.router.routes += server.sse_app(**guarded).routes
+
+    def caller(self, context: Context, office: Office) -> Address:
+        return Address(office.team, f"mcp/{_scope(context)[CALLER]}")
+
+    async def attend(self, context: Context, work: Awaitable[Json]) -> Json:
+        """The SDK lets a session's call run on after a hang-up, and it would take mail for nobody."""
+        return await http.unless(_scope(context)[HUNG_UP].wait(), work) or {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        # With this, the SDK keeps each session to the caller that opened it.
+        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=scope[CALLER], scopes=[]))
+        scope[HUNG_UP] = hung_up = asyncio.Event()
+        ended = False
+
+        async def listen() -> Message:
+            message = await receive()
+            if message["type"] == "http.disconnect" and not ended:
+                hung_up.set()
+            return message
+
+        async def write(message: Message) -> None:
+            nonlocal ended
+            if message["type"] != "http.response.body":
+                return await send(message)
+            with self.handovers.writing(message.get("body", b"")):
+                await send({**message, "more_body": True})
+                await send({"type": message["type"], "more_body": True})  # waits until the socket has it
+                if hung_up.is_set():
+                    raise ConnectionResetError
+            if not message.get("more_body"):
+                ended = True
+                await send({"type": message["type"]})
+            return None
+
+        return await self._app(scope, listen, write)
+
+
+def _scope(context: Context) -> Scope:
+    request: Any = context.request_context.request
+    scope: Scope = request.scope
+    return scope
+
+
+def serve(gate: Gate, listener: Listener, tokens: Tokens) -> None:
+    with Desk(gate.open_office) as desk, closing((tools := WebTools(desk)).handovers):
+        http.listen(gate, Guard(tools, listener, tokens))
