@@ -35,5 +35,7 @@ def for_outsiders(office: Office, error: PostmanError, to: Sequence[str] = ()) -
         return MachineFault(error.code, f"the office cannot take this now ({error.code}); try again later")
     if error.code in ("unknown_node", "archived"):
         asked, names = one_line(", ".join(to), 70), ", ".join(reachable(office)) or "nobody"
-        return Refused("unknown_node", f"there is no node {asked or 'of that name'}; you may write to {names}")
+        return Refused(
+            "unknown_node", f"there is no node {asked or 'of that name'}; you may write to {names}"
+        )
     return type(error)(error.code, error.message.partition("\nThe text is kept as dead letter")[0])

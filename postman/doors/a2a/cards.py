@@ -23,7 +23,9 @@ def card(office: Office, name: str, base_url: str, push: bool) -> types.AgentCar
         return _card(project, about, f"{base_url}/", nodes, push)
     if name not in nodes:
         return None
-    return _card(name, _role(name, nodes[name]), f"{base_url}/agents/{quote(name)}/", {name: nodes[name]}, push)
+    return _card(
+        name, _role(name, nodes[name]), f"{base_url}/agents/{quote(name)}/", {name: nodes[name]}, push
+    )
 
 
 def _role(name: str, node: Node) -> str:

@@ -56,7 +56,9 @@ class Follower:
         while True:
             try:
                 await self._report()
-                await self.desk.until(lambda office: results.followed(office.store) - {*self._following}, None)
+                await self.desk.until(
+                    lambda office: results.followed(office.store) - {*self._following}, None
+                )
                 for seq in await self.desk.do(lambda office: results.followed(office.store)):
                     if seq not in self._following:
                         self._following[seq] = asyncio.create_task(self._follow(seq))

@@ -1,4 +1,4 @@
-"""The protocol's methods. The SDK parses, and translates for 0.3; its task store and executor are not used."""
+"""The protocol's methods. The SDK parses, and translates for 0.3; tasks are our own."""
 
 from collections.abc import AsyncGenerator, Callable
 from typing import TypeVar
@@ -35,7 +35,9 @@ class Handler(RequestHandler):
     async def on_message_send(self, params: types.SendMessageRequest, context: Context) -> types.Task:
         id = await self._accept(params, context)
         if not params.configuration.return_immediately:
-            look = _as_caller(context, lambda office: tasks.state(office.store, tasks.own(office, id)) in PAUSED)
+            look = _as_caller(
+                context, lambda office: tasks.state(office.store, tasks.own(office, id)) in PAUSED
+            )
             await self.desk.until(look, self.settings.timeout)
         return await self._task(context, id, _history(params.configuration))
 
@@ -59,7 +61,9 @@ class Handler(RequestHandler):
         check_required(params)
         return await self._task(context, params.id, _history(params))
 
-    async def on_list_tasks(self, params: types.ListTasksRequest, context: Context) -> types.ListTasksResponse:
+    async def on_list_tasks(
+        self, params: types.ListTasksRequest, context: Context
+    ) -> types.ListTasksResponse:
         size = params.page_size if params.HasField("page_size") else constants.DEFAULT_LIST_TASKS_PAGE_SIZE
         validate_page_size(size)
         history = _history(params) or 0
@@ -67,7 +71,9 @@ class Handler(RequestHandler):
         def listed(office: Office) -> types.ListTasksResponse:
             found, token, total = tasks.page(office, params, size)
             shown = [tasks.task(office.store, slot, history, params.include_artifacts) for slot in found]
-            return types.ListTasksResponse(tasks=shown, next_page_token=token, page_size=size, total_size=total)
+            return types.ListTasksResponse(
+                tasks=shown, next_page_token=token, page_size=size, total_size=total
+            )
 
         return await self._do(context, listed)
 
@@ -132,7 +138,9 @@ class Handler(RequestHandler):
             id = intake.accept(office, params, intake.one_node(context.state["node"]))
             if webhook.url:
                 with office.store.transaction():
-                    push.register(office.store, tasks.own(office, id), webhook, _version(context), catch_up=True)
+                    push.register(
+                        office.store, tasks.own(office, id), webhook, _version(context), catch_up=True
+                    )
             return id
 
         return await self.desk.send(_as_caller(context, accept))
@@ -157,7 +165,9 @@ class Handler(RequestHandler):
         return await self._do(context, show)
 
     async def _webhooks(self, context: Context, id: str) -> list[types.TaskPushNotificationConfig]:
-        return await self._on_webhooks(context, lambda office: push.configs(office.store, tasks.own(office, id)))
+        return await self._on_webhooks(
+            context, lambda office: push.configs(office.store, tasks.own(office, id))
+        )
 
     async def _on_webhooks(self, context: Context, work: Callable[[Office], T]) -> T:
         push.check_offered(self.settings.push)

@@ -56,7 +56,9 @@ class Remotes:
         options = dialling.options(url, TIMEOUT)
         card = self._cards.pop(url, None)  # after a failure it is fetched afresh
         try:
-            async with httpx.AsyncClient(headers=headers, event_hooks={"response": [check]}, **options) as web:
+            async with httpx.AsyncClient(
+                headers=headers, event_hooks={"response": [check]}, **options
+            ) as web:
                 card = card or await _card(web, url)
                 bindings = ["JSONRPC", "HTTP+JSON"]
                 config = ClientConfig(False, True, web, supported_protocol_bindings=bindings)
@@ -95,7 +97,9 @@ async def _card(web: httpx.AsyncClient, url: str) -> types.AgentCard:
     usable = [
         each
         for each in card.supported_interfaces
-        if each.protocol_binding in ("JSONRPC", "HTTP+JSON") and is_url(each.url) and _place(each.url) == _place(url)
+        if each.protocol_binding in ("JSONRPC", "HTTP+JSON")
+        and is_url(each.url)
+        and _place(each.url) == _place(url)
     ]
     if not usable:
         raise Undeliverable("its card offers no JSON-RPC or HTTP+JSON at the host and port of its `a2a_url`")

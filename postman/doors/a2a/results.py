@@ -63,7 +63,8 @@ def settle(office: Office, known: RemoteTask, task: types.Task) -> bool:
     """Pass on what is new. Returns whether anything was."""
     state, said = task.status.state, body_of(task.status.message.parts).strip()
     paused, over = state in INTERRUPTED_TASK_STATES, state in TERMINAL_TASK_STATES
-    digest = sha256(f"{state} {task.status.message.message_id} {said}".encode()).hexdigest()[:16]
+    when = task.status.timestamp.ToMicroseconds() if paused else 0  # it may ask the same thing twice
+    digest = sha256(f"{state} {task.status.message.message_id} {when} {said}".encode()).hexdigest()[:16]
     seen = "paused " * paused + digest
     if seen == known.seen:
         return False
@@ -110,7 +111,9 @@ def _result(task: types.Task) -> str:
     from_agent = [each for each in (*task.history, task.status.message) if each.role == Role.ROLE_AGENT]
     # Streamed artifacts come as many small text parts, which belong together.
     artifacts = [
-        "".join(part.text for part in each.parts) if all(part.text for part in each.parts) else body_of(each.parts)
+        "".join(part.text for part in each.parts)
+        if all(part.text for part in each.parts)
+        else body_of(each.parts)
         for each in task.artifacts
     ]
     text = "\n\n".join(filter(str.strip, artifacts)) or (body_of(from_agent[-1].parts) if from_agent else "")

@@ -62,7 +62,9 @@ def thread_for(office: Office, context: str) -> str:
     if (slot := slots.find(store, context)) and slot.asker == me:
         return slot.id
     recent = f"SELECT seq FROM slots WHERE {OWN} ORDER BY changed_at DESC LIMIT {RECENT}"
-    found = messages.select(store, f"seq IN ({recent}) AND instr(details, ?) LIMIT 1", *me[:2], _naming(context))
+    found = messages.select(
+        store, f"seq IN ({recent}) AND instr(details, ?) LIMIT 1", *me[:2], _naming(context)
+    )
     return found[0].id if found else ""
 
 
@@ -107,7 +109,9 @@ def message(store: Store, mail: Message, task: types.Task) -> types.Message:
 def mark_read(office: Office, slot: Slot) -> None:
     """For the record only: a task can be fetched any number of times."""
     store = office.store
-    unread = [each for each in exchange(store, slot) if each.recipient == slot.asker and each.state == "unread"]
+    unread = [
+        each for each in exchange(store, slot) if each.recipient == slot.asker and each.state == "unread"
+    ]
     if unread:
         with store.transaction():
             for each in unread:

@@ -25,7 +25,10 @@ from postman.doors.guard import CALLER, Guard
 from postman.doors.settings import Tokens
 from postman.store.address import Address
 
-CARD_PATHS = (AGENT_CARD_WELL_KNOWN_PATH, "/.well-known/agent.json")  # the second is what older clients ask for
+CARD_PATHS = (
+    AGENT_CARD_WELL_KNOWN_PATH,
+    "/.well-known/agent.json",
+)  # the second is what older clients ask for
 
 
 class _Contexts(DefaultServerCallContextBuilder):
@@ -43,7 +46,9 @@ class Site:
         self._dispatcher = JsonRpcDispatcher(Handler(desk, settings), _Contexts(), enable_v0_3_compat=True)
 
     def app(self) -> Starlette:
-        calls = [Route(path, self.call, methods=["POST"]) for path in ("/", "/agents/{node}", "/agents/{node}/")]
+        calls = [
+            Route(path, self.call, methods=["POST"]) for path in ("/", "/agents/{node}", "/agents/{node}/")
+        ]
         shown = [Route(base + path, self.card) for base in ("", "/agents/{node}") for path in CARD_PATHS]
         return Starlette(routes=[*calls, *shown])
 

@@ -94,7 +94,8 @@ class ToolCall:
             return (False, latest) if (latest := news(office)) != told else None
 
         while (left := began + timeout - time.monotonic()) > 0:
-            over, told = await self.desk.until(look, min(left, HEARTBEAT)) or (False, told)
+            seen = await self.desk.until(look, min(left, HEARTBEAT))
+            over, told = seen or (False, told)
             if over:
                 return
             await self.report(time.monotonic() - began, told)

@@ -32,7 +32,7 @@ class Handovers:
 
     @contextmanager
     def writing(self, data: bytes) -> Iterator[None]:
-        """Write `data` inside the block, and raise if that fails. A write that has begun may take any time."""
+        """Write `data` inside the block, and raise if that fails. Once begun, it may take any time."""
         tickets = _TICKETS.findall(data) if self._unwritten else []
         claims = [claim for ticket in tickets if (claim := self._unwritten.pop(ticket.decode(), None))]
         written = False

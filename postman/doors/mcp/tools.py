@@ -22,9 +22,9 @@ from postman.office.office import Office
 from postman.store.address import Address
 
 INSTRUCTIONS = """\
-A mailbox shared with a team of agents. `whoami` says who you are here, and `list_agents` whom you may write \
-to. `ask` sends a request and returns its answer. Others see only what you send. Where a message tells you to \
-run `postman pop`, `postman reply` or `postman send`, call the tool of that name."""
+A mailbox shared with a team of agents. `whoami` says who you are here, and `list_agents` whom you may \
+write to. `ask` sends a request and returns its answer. Others see only what you send. Where a message tells \
+you to run `postman pop`, `postman reply` or `postman send`, call the tool of that name."""
 TIMEOUT = 50.0  # most clients give up on a call after a minute
 
 To = Annotated[
@@ -63,7 +63,9 @@ class Tools(ABC):
         )
         looking = (self.list_agents, self.status, self.whoami)
         for tool in (*looking, self.send, self.ask, self.wait, self.pop, self.reply):
-            hints = ToolAnnotations(read_only_hint=tool in looking, destructive_hint=False, open_world_hint=False)
+            hints = ToolAnnotations(
+                read_only_hint=tool in looking, destructive_hint=False, open_world_hint=False
+            )
             server.add_tool(tool, description=cleandoc(tool.__doc__ or ""), annotations=hints)
         return server
 

@@ -49,7 +49,9 @@ def whoami(office: Office) -> Json:
     node = office.chart.node(me.team, me.node)
     contacts = [contact.label(me.team) for contact in routes.contacts(office.chart, me)]
     if is_outside(office):
-        intro = f"# You are {me.node}, outside the team\n\nYou may write to {', '.join(contacts) or 'nobody'}."
+        intro = (
+            f"# You are {me.node}, outside the team\n\nYou may write to {', '.join(contacts) or 'nobody'}."
+        )
         text = f"{intro}\n\n{briefing.obligations(office.store, me)}".rstrip() + "\n"
     else:
         text = briefing.briefing(office, me)
@@ -91,5 +93,7 @@ def progress(office: Office, ids: Sequence[str]) -> str:
     for slot in filter(None, (slots.find(office.store, id) for id in ids)):
         latest = messages.find(office.store, slot.latest) if slot.latest else None
         news = one_line(latest.subject, 200) if latest else slot.stage
-        lines.append(f"{slot.id} to {slot.holder.label(slot.asker.team)}: {news if slot.open else slot.state}")
+        lines.append(
+            f"{slot.id} to {slot.holder.label(slot.asker.team)}: {news if slot.open else slot.state}"
+        )
     return "\n".join(lines)
