@@ -31,7 +31,7 @@ def owed_now(desk: Desk, agent: Address) -> list[Request]:
     """Unread mail is left to the nudges, unless it was sent without one."""
     return [
         each
-        for each in (desk.questions if desk.awaited else desk.owed)
+        for each in (desk.questions if desk.questions or desk.awaited else desk.owed)
         if each.slot.stage == "read" or (each.message.quiet and agent.member in (each.slot.holder.member, 1))
     ]
 
