@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from contextlib import suppress
 
 from postman.errors import MachineFault
 from postman.panes.server import Command, Server, literal
@@ -12,6 +11,7 @@ from postman.text import one_line
 TEXT = "@postman_alert"
 SAVED = "@postman_bar"  # the session's own values, while ours stand in for them
 WIDTH = 40
+_FLASH = "@postman_flash"
 _RIGHT, _LENGTH = "status-right", "status-right-length"
 _SEGMENT = f"#[reverse,bold] #{{{TEXT}}} #[default] "
 
@@ -40,11 +40,18 @@ def clear(server: Server, session: str) -> None:
 
 def flash(server: Server, session: str, text: str) -> None:
     """A message to each attached client, which shows even with the status bar off."""
-    for client in server.run(["list-clients", "-t", session, "-F", "#{client_name}"]):
-        # tmux passes it through strftime, expands it as a format, and then reads styles in it.
-        message = literal(literal(one_line(text))).replace("%", "%%")
-        with suppress(MachineFault):  # it has just detached
-            server.run(["display-message", "-c", client, message])
+    clients = server.run(["list-clients", "-t", session, "-F", "#{client_name}"])
+    if not clients:
+        return
+    # In an option's value tmux expands nothing, and reads only styles.
+    server.run(_setting(session, _FLASH, literal(one_line(text))))
+    display = ["display-message", "-t", f"{session}:"]
+    try:
+        server.run(*([*display, "-c", client, f"#{{{_FLASH}}}"] for client in clients))
+    except MachineFault:  # one has just detached, or this tmux is too old to take a client
+        server.run([*display, f"#{{{_FLASH}}}"])
+    finally:
+        server.run(_setting(session, _FLASH, None))
 
 
 def _own(server: Server, session: str, name: str) -> str | None:

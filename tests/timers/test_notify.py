@@ -1,4 +1,6 @@
+import fcntl
 import json
+import os
 import shlex
 
 import pytest
@@ -8,7 +10,7 @@ from postman.daemon.duties.notify import Notify
 from postman.office import attention
 from postman.panes import alert
 from postman.panes.server import Server
-from postman.store import problems
+from postman.store import locks, problems
 from postman.store.problems import Trouble
 from tests.timers.night import Night
 from tests.waiting import until
@@ -69,10 +71,14 @@ def test_notify_needs_trust(project):
 
 
 def test_notify_gets_text_as_text_and_its_own_mail_and_failure_do_not_run_away(project):
-    command = 'cat >> told; echo "$POSTMAN_MESSAGE" >> text; postman send --as messenger --to human -m hi; exit 3'
+    command = (
+        'cat >> told; echo "$POSTMAN_MESSAGE" >> text; postman send --as messenger --to human -m hi; exit 3'
+    )
     watch = Watch(project, command)
     problems.report(watch.store, "store", [Trouble("store_replaced", "$(touch ran) `touch ran`")])
-    assert sorted(watch.told(looks=10)) == ["hook_failed", "mail_for_human", "store_replaced"]
+    with open(watch.store.folder.open(f"locks/{locks.DAEMON}", os.O_RDWR | os.O_CREAT)) as as_daemon:
+        fcntl.flock(as_daemon, fcntl.LOCK_EX)
+        assert sorted(watch.told(looks=10)) == ["hook_failed", "mail_for_human", "store_replaced"]
     assert "$(touch ran) `touch ran`" in (project.path / "text").read_text()
     assert not (project.path / "ran").exists()
 
@@ -93,7 +99,7 @@ def test_mail_for_human_shows_in_tmux_until_it_is_popped_or_the_daemon_stops(pro
     for ending in (project.office("human").pop, lambda: control.stop(project.office().store.folder)):
         project.office("messenger").send("human", "a word with you")
         until(lambda: "1 message for you" in tmux("show-options", "-t", "work") and "for you" in bar(), bar)
-        assert tmux("show-options", "-g") == before and not tmux("show-options", "-t", "outer")
+        assert tmux("show-options", "-g") == before and "postman" not in tmux("show-options", "-t", "outer")
         ending()
         until(lambda: "for you" not in tmux("show-options", "-t", "work") + bar(), bar)
     assert "status-right" not in tmux("show-options", "-t", "work")
