@@ -33,20 +33,26 @@ class Trial:
         project("status")
 
     def run(self, kills):
+        """The pause between kills adapts, so that on any machine some processes die and others finish."""
         running = [self.start(role) for role in [*ROLES, "daemon"]]
-        while self.kills.total() < kills:
-            time.sleep(self.random.uniform(0, 0.08))
-            victim = self.random.choices(running, [1] * len(ROLES) + [0.3])[0]
-            victim[2].kill()
-            victim[2].wait()
-            for index, (role, subject, process) in enumerate(running):
-                if process.poll() is not None:
-                    self.finish(role, subject, process)
-                    running[index] = self.start(role)
+        pause = 0.1
+        try:
+            while self.kills.total() < kills:
+                time.sleep(self.random.uniform(0, pause))
+                victim = self.random.choices(running, [1] * len(ROLES) + [0.4])[0][2]
+                victim.kill()
+                victim.wait()
+                for index, (role, subject, process) in enumerate(running):
+                    if process.poll() is not None:
+                        pause = min(2, pause * (1.1 if process.returncode else 0.9))
+                        running[index] = self.start(role)
+                        self.finish(role, subject, process)
+        finally:
+            for _, _, process in running:
+                process.kill()
         for each in running:
-            each[2].kill()
             self.finish(*each)
-        while (ending := self.start("pop")) and self.finish(*ending):
+        while self.finish(*self.start("pop")):
             pass
 
     def start(self, role):
