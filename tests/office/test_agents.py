@@ -7,6 +7,7 @@ import pytest
 
 from postman.daemon.duties.retention import Retention
 from postman.office import generations, trust
+from postman.store import search
 from postman.store.problems import reported
 from tests.project import TEAM, Clock
 
@@ -166,6 +167,7 @@ def test_a_purge_leaves_none_of_its_words_and_all_of_the_others(project):
     kept += [send(project, "worker", "reviewer", "not read yet")]
     project("pop", "--as", "worker")
     memory(project, "worker").write_text("zebra note")
+    search.index_batch(project.office().store)
     (project.home / "agents/worker/link").symlink_to(project.path)
 
     project("agent", "rm", "worker", "--purge", "--yes")

@@ -23,7 +23,7 @@ _QUOTED_FIRST = re.compile(r'\s*+"[^"]*+"(?=\s*+[-=.])')
 _STRAY_HEAD = re.compile(r">")
 _PIPE = re.compile(r"\s*+\|")
 _PIPED = re.compile(r'(?:"[^"]++"[^\[\](){}|"]*+|[^\[\](){}|"]++)\|')
-_PIPED_LOOSELY = re.compile(r'(?:"[^"\n]*+"|[^|\n])*+\|')
+_PIPED_LOOSELY = re.compile(r'(?>(?:[^"|\n]++|"[^"\n]*+"|")*)\|')
 _NAME_GOES_ON = re.compile(r"\w[\w.]*+")
 _COMPLETE = re.compile(r"---+|===+|-?\.+-")
 _TAIL_FOR = {">": "<", "o": "o", "x": "x"}

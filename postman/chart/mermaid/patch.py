@@ -36,4 +36,4 @@ class Patch:
             pieces += [self.text[at:start], new]
             at = end
         text = "".join(pieces) + self.text[at:]
-        return re.sub(r"(?<![^\r\n])[ \t]*+(?:\0[ \t]*+)++(?:\r\n|\r|\n|\Z)|\0", "", text)
+        return re.sub(r"(?<![^\r\n])[ \t]*+\0[\0 \t]*+(?:\r\n|\r|\n|\Z)|\0", "", text)

@@ -1,6 +1,8 @@
 """A cursor over a flowchart's text that knows its line and collects problems.
 
 What Mermaid strips before it reads is blanked in place, so an offset here is an offset in the source.
+Patterns in this package are possessive to keep the time linear, but never on a group: Python before 3.11.5
+matches those wrongly.
 """
 
 import re

@@ -7,10 +7,11 @@ from postman.chart.mermaid.names import KEYWORD
 from postman.chart.mermaid.scanner import Scanner, Unreadable, shown
 
 # Wider than a valid name, so that the whole of a bad one can be shown.
-WORD = r"(?:[^\s\[\](){}<>|;=~@:&%\"-]|-(?![-.>])|:(?!::)|%(?!%)|&(?=\w))++"
+WORD = r"(?:[^\s\[\](){}<>|;=~@:&%\"-]++|-(?![-.>])|:(?!::)|%(?!%)|&(?=\w))+"
 _NAME = re.compile(rf'(?P<bare>{WORD})|"(?P<quoted>[^"\n]++)"')
+_DRESSED = re.compile(r"[^\S\n]*+[\[({>:@]")
 _CLASS = re.compile(rf"(?P<gap>[^\S\n]*+):::(?P<gap2>[^\S\n]*+)(?P<names>{WORD})")
-_DATA = re.compile(r'@\{(?P<data>(?:"[^"]*+"|[^"}])*+)(?P<closed>\})?')
+_DATA = re.compile(r'@\{(?P<data>(?:"[^"]*+"|[^"}]++)*)(?P<closed>\})?')
 _DATA_LABEL = re.compile(r"""\blabel"?:\s*+(?:"([^"]*+)"|'([^']*+)'|([^,\n]*+))""")
 _OPENER = re.compile(
     r"(?P<gap>[^\S\n]*+)(?P<opener>\(\(\(|\(\(|\(\[|\(-|\(|\[[\[(/\\]|\[\|[^|\n]*+\||\[|\{\{|\{|>)"
@@ -32,7 +33,7 @@ _LABELS = {
     opener: re.compile(rf'(?P<label>"[^"]++"[^\[\](){{}}|"]*+|[^\[\](){{}}|"]++){closer}')
     for opener, closer in _CLOSERS.items()
 }
-_LABELS["[/"] = _LABELS["[\\"] = re.compile(r'(?P<label>(?:"[^"]++")?+[^\[\](){}]++)(?<=[/\\])\]')
+_LABELS["[/"] = _LABELS["[\\"] = re.compile(r'(?P<label>(?>(?:"[^"]++")?)[^\[\](){}]++)(?<=[/\\])\]')
 _BRACKET = re.compile(r'"[^"\n]*+"|[\[\](){}]')
 # Mermaid reads a name in pieces, and looks for a link at the start of each.
 _LOOSE_LAST_LETTER = re.compile(r"(?:^[0-9]|[^\x00-\x7f]|:)[0-9]*+[ox]$")
@@ -60,6 +61,9 @@ def read_node(scanner: Scanner) -> Mention | None:
         return None
     spelling = name["bare"] or name["quoted"]
     _check_spelling(scanner, name)
+    name_start = name.start(name.lastgroup or 0)
+    if not scanner.peek(_DRESSED):
+        return Mention(spelling, name.start(), scanner.at, name_start)
     early = read_classes(scanner)
     label = read_label(scanner)
     if early and label is not None:
@@ -67,7 +71,7 @@ def read_node(scanner: Scanner) -> Mention | None:
     classes = early + read_classes(scanner)
     label = _read_data(scanner) or label
     classes += read_classes(scanner)
-    return Mention(spelling, name.start(), scanner.at, name.start(name.lastgroup or 0), label, classes)
+    return Mention(spelling, name.start(), scanner.at, name_start, label, classes)
 
 
 def _check_spelling(scanner: Scanner, name: re.Match[str]) -> None:

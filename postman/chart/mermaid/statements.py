@@ -10,6 +10,7 @@ from postman.chart.mermaid.shapes import Mention, read_classes, read_label, read
 
 MOST_NODES = 2_000
 DEEPEST = 32
+MOST_MENTIONS = 400_000  # twice what the most routes need, a line each; it bounds the memory
 TOO_MANY_NODES = f"the chart has more than {MOST_NODES:,} nodes, which is the limit; split it"
 TOO_DEEP = f"subgraphs are nested more than {DEEPEST} deep, which is the limit; flatten them"
 
@@ -32,8 +33,8 @@ _ACCESSIBLE = re.compile(r"acc(?:Title|Descr)\s*+:[^\n]*|accDescr\s*+\{[^}]*+\}"
 _DIRECTION = re.compile(r"direction\s++(?:TB|TD|BT|RL|LR)")
 _LONE_DIRECTION = re.compile(r"direction[^\S\n]++\w++[^\S\n]*+;?+[^\S\n]*+(?:%%[^\n]*+)?$", re.MULTILINE)
 _AND = re.compile(r"(?P<before>[^\S\n]*+)&(?P<after>\s*+)")
-_REST = re.compile(r'(?:"[^"\n]*+"|#\w++;(?=[^\S\n]*+[\w-]++:)|[^;\n%]|%(?!%))*+')
-_TITLE = re.compile(r'(?:"[^"]*+"(?=[^\S\n]*+[;\n\[])|"[^"\n]*+"|#\w++;|[^;\n%\[:]|%(?!%)|:(?!::))*+')
+_REST = re.compile(r'(?:[^;\n%"#]++|"[^"\n]*+"|#\w++;(?=[^\S\n]*+[\w-]++:)|["#]|%(?!%))*')
+_TITLE = re.compile(r'(?:"[^"]*+"(?=[^\S\n]*+[;\n\[])|"[^"\n]*+"|#\w++;|[^;\n%\[:]|%(?!%)|:(?!::))*')
 _TITLE_IN_SHAPE = re.compile(r"[\w.-]++(?=[({])")
 _LINK_INSIDE = re.compile(r"-->|---|==>|===|\.->")
 _LISTED = re.compile(r"[^\s,]+")
@@ -92,6 +93,7 @@ class _Parser:
         self.names: set[str] = set()
         self.link_ids: set[str] = set()
         self.subgraphs = 0
+        self.mentions = 0
         self.directions = {
             scanner.line(found.start()): found.start() for found in _DIRECTION.finditer(scanner.text)
         }
@@ -160,7 +162,7 @@ class _Parser:
         return found[0] if found and (found[0] == "end" or not link_at(self.scanner, found.end())) else ""
 
     def refuse_a_dropped_line(self, at: int) -> None:
-        if self.directions.get(self.scanner.line(at), -1) >= at:
+        if self.directions and self.directions.get(self.scanner.line(at), -1) >= at:
             raise Unreadable(
                 at,
                 "Mermaid drops a whole line that holds `direction LR` or the like; "
@@ -198,22 +200,27 @@ class _Parser:
     def node(self, link: Link | None) -> Mention:
         scanner = self.scanner
         at = scanner.at
-        below = link and scanner.line(at) > scanner.line(link.end - 1)
+        below = link and "\n" in scanner.text[link.end : at]
         self.refuse_a_dropped_line(at)
         mention = None if below and self.keyword() else read_node(scanner)
         if mention:
-            self.count(mention)
-            return mention
+            return self.count(mention)
         if link:
             scanner.at = link.end
             raise Unreadable(link.start, "this link leads to no node; name one after it, or remove the link")
         raise Unreadable(at, f"a node's name should stand before `{scanner.excerpt(at)}`; write `a --> b`")
 
-    def count(self, mention: Mention) -> None:
-        if mention.spelling not in self.link_ids:
+    def count(self, mention: Mention, draws: bool = True) -> Mention:
+        self.mentions += 1
+        if self.mentions > MOST_MENTIONS:
+            raise TooLarge(
+                mention.start, f"names stand more than {MOST_MENTIONS:,} times, which is the limit; use `&`"
+            )
+        if draws and mention.spelling not in self.link_ids:
             self.names.add(mention.spelling)
         if len(self.names) > 2 * MOST_NODES:  # up to half may yet turn out to be subgraphs
             raise TooLarge(mention.start, TOO_MANY_NODES)
+        return mention
 
     def subgraph(self, start: int) -> Subgraph:
         scanner = self.scanner
@@ -266,7 +273,7 @@ class _Parser:
             scanner.warn(at, "Mermaid cannot draw this direction; write TB, BT, LR or RL")
         if keyword in ("direction", "classDef"):
             return Styling(start, scanner.at, keyword, [], [])
-        listed = re.match(r"[^\s,]*+(?:\s*+,\s*+[^\s,]*+)*+", text)
+        listed = re.match(r"[^\s,]*+(?:\s*+,\s*+[^\s,]*+)*", text)
         names = listed[0] if listed else ""
         rest = text[len(names) :].strip()
         if len(names.split()) > 1 or not rest or (keyword == "class" and len(rest.split()) > 1):
@@ -276,11 +283,11 @@ class _Parser:
                 at, f"Mermaid draws `{shown(names)}` as one more node; give each its own `style`"
             )
         targets = [
-            Mention(name[0], at + name.start(), at + name.end(), at + name.start())
+            self.count(
+                Mention(name[0], at + name.start(), at + name.end(), at + name.start()), keyword == "style"
+            )
             for name in _LISTED.finditer(names)
         ]
-        for target in targets if keyword == "style" else ():
-            self.count(target)
         return Styling(
             start,
             scanner.at,

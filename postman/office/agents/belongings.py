@@ -11,7 +11,7 @@ from postman.mail.erasing import erase
 from postman.office import briefing, generations, trust
 from postman.office.office import Office
 from postman.office.place import Place, pin
-from postman.store import traces
+from postman.store import search, traces
 from postman.store.database import Store
 from postman.store.members import Member
 
@@ -50,12 +50,14 @@ def delete(office: Office, name: str) -> None:
             store.folder.remove(file)
     with _workspaces(store) as folder:
         _delete_tree(folder, name)
-    _scrub(store)
-    generations.rewrite(office.place, lambda copy: (erase(copy, name), _scrub(copy)))
-
-
-def _scrub(store: Store) -> None:
+    search.scrub(store)
     store.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def erase_from(copy: Store) -> None:
+        erase(copy, name)
+        search.scrub(copy)
+
+    generations.rewrite(office.place, erase_from)
 
 
 def rename_in_generations(place: Place, old: str, new: str) -> list[str]:

@@ -1,5 +1,9 @@
+import re
+from pathlib import Path
+
 import pytest
 
+from postman.chart import mermaid
 from postman.chart.mermaid import is_flowchart, parse
 from tests.chart.mermaid import generate
 
@@ -151,3 +155,9 @@ def test_a_limit_is_exact_and_named(at_the_limit, past_it, words):
     [problem] = parse(f"graph LR\n{past_it}").problems
     assert problem.level == "error"
     assert words in problem.message
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Debian 12's Python, 3.11.2, matches such a pattern wrongly and says nothing."""
+    sources = {path.name: path.read_text("utf-8") for path in Path(mermaid.__file__).parent.glob("*.py")}
+    assert [name for name, source in sources.items() if re.search(r"(?<!\\)\)[*+?]\+", source)] == []
