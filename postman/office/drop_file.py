@@ -1,5 +1,7 @@
 """Reading a drop file: Markdown with `from` and `to` in its front matter."""
 
+from typing import Any
+
 from postman.chart.fields import Fields
 from postman.chart.model import Problem
 from postman.chart.yaml_text import split_front_matter
@@ -34,8 +36,10 @@ def read(data: bytes) -> Draft:
     to = fields.texts("to")
     if not (to or reply_to):
         fields.required("to")
-    options = {name: fields.flag(name) for name in ("reply_required", "urgent", "quiet", "progress")}
-    texts = {name: fields.text(name) for name in ("subject", "key", "thread")}
+    options: dict[str, Any] = {
+        name: fields.flag(name) for name in ("reply_required", "urgent", "quiet", "progress")
+    }
+    options |= {name: fields.text(name) for name in ("subject", "key", "thread")}
     team, due = fields.text("team", MAIN), fields.duration("due")
     # A slip such as `reply_requierd` must not pass in silence; keys of other tools may.
     for problem in problems:
@@ -44,7 +48,10 @@ def read(data: bytes) -> Draft:
                 "bad_drop_file", f"line {max(problem.line, 1)}: {problem.message.replace(' is ignored', '')}"
             )
     by = Actor(caller.claimed(sender, caller.team_name(team)), "drop")
-    return Draft(by, body, to, due=due, reply_to=reply_to)._replace(**options, **texts)  # type: ignore[arg-type]
+    # No sender is there to warn, so the reader is told.
+    mangled = "\ufffd" in body and "\ufffd" not in decode(data, "ignore")
+    details = {"warning": "the file was not UTF-8; stray bytes were replaced"} if mangled else {}
+    return Draft(by, body, to, due=due, reply_to=reply_to, details=details, **options)
 
 
 def text_of(data: bytes) -> str:

@@ -73,6 +73,13 @@ def test_a_file_that_cannot_be_delivered_becomes_a_dead_letter(project, pass_tim
     assert inbox(project) == []
 
 
+def test_the_reader_is_told_of_a_file_in_another_encoding(project, pass_time):
+    (project.home / "post/old.md").write_bytes(f"{MAIL}café".encode("latin-1"))
+    pass_time(SETTLE)
+    letter = project.json("pop", "--as", "worker")
+    assert letter["body"].endswith("caf\ufffd") and "not UTF-8" in letter["warning"]
+
+
 def test_links_and_other_files_are_left_and_named(project, pass_time):
     (project.path / "secret").write_text(MAIL)
     (project.home / "post/link.md").symlink_to(project.path / "secret")
