@@ -90,6 +90,11 @@ def test_the_graph_draws_the_routes_and_marks_open_requests(project):
     assert "==>" not in project("graph").out
 
 
+def test_a_subject_cannot_pose_as_a_mermaid_direction(project):
+    ask(project, "human", "worker", "use direction TB")
+    assert "use direction#32;TB" in project("graph").out
+
+
 def test_the_graph_is_a_chart_with_the_same_routes(project, tmp_path):
     (tmp_path / "again.md").write_text(chart(project("graph").out.removeprefix("graph LR\n")))
     again = compile_chart(str(tmp_path / "again.md"))

@@ -6,9 +6,9 @@ from typing import ClassVar
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical, VerticalScroll
+from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Checkbox, Footer, Input, Static, TextArea
+from textual.widgets import Checkbox, Footer, Input, Label, Static, TextArea
 
 from postman.cli.call import explained
 from postman.cli.screen import text
@@ -62,6 +62,17 @@ class Confirm(ModalScreen[bool]):
         yield Footer(compact=True)
 
 
+class Tick(Checkbox):
+    """Textual's own shows a cross either way, and tells them apart by colour alone."""
+
+    def watch_value(self) -> None:
+        self.BUTTON_INNER = "x" if self.value else " "
+        super().watch_value()
+
+    def on_mount(self) -> None:
+        self.watch_value()
+
+
 class Writer(ModalScreen[str]):
     """Stays open when sending fails, so that nothing typed is lost."""
 
@@ -81,10 +92,12 @@ class Writer(ModalScreen[str]):
         with Vertical(classes="sheet"):
             yield Static(text(self.form.title, "bold"))
             if not self.form.reply_to:
-                yield Input(visible(self.form.to), placeholder="to: a node, team:node or @all", compact=True)
+                with Horizontal(id="to"):
+                    yield Label("to: ")
+                    yield Input(visible(self.form.to), placeholder="a node, team:node or @all", compact=True)
             yield TextArea(compact=True, placeholder="your message")
             label = "ask back, and leave the request open" if self.form.reply_to else "reply required"
-            yield Checkbox(label, self.form.reply_required, compact=True)
+            yield Tick(label, self.form.reply_required, compact=True)
             yield Static(id="fault")
         yield Footer(compact=True)
 

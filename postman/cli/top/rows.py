@@ -42,10 +42,10 @@ class View(NamedTuple):
 
 
 def look(office: Office, person: str) -> View:
-    status = survey(office, everything=True)
+    status = survey(office, everything=True, brief=True)
     teams = list(dict.fromkeys([*(node.team for node in status.nodes), office.team]))
     inbox = [_mail(office, each) for each in _for_person(office, teams, person)]
-    requests = [_request(each, status.team) for each in status.open[:MOST]]
+    requests = [_request(each, status.team) for each in status.open]
     problems = [
         Row(f"{each.team} {each.message}", [(each.kind, "red"), (one_line(each.message), "")], "problem")
         for each in status.problems

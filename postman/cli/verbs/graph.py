@@ -71,7 +71,7 @@ def _id(name: str, number: int) -> str:
 
 def _escaped(label: str) -> str:
     """Mermaid reads HTML, Markdown and its own directives in a label."""
-    return "".join(char if char.isalnum() or char in " ,.-/…" else f"#{ord(char)};" for char in label)
+    return re.sub(r"[!-+:-@\[-`{-~]|(?<=direction)\s", lambda char: f"#{ord(char[0])};", one_line(label))
 
 
 def _node(label: str, team: str) -> str:

@@ -15,7 +15,7 @@ NOT_RUN = 125
 
 @verb(
     "Mail",
-    Flag("argv", "The command, after `--`.", "-- COMMAND...", many=True),
+    Flag("argv", "The command, after `--`.", "COMMAND", many=True),
     Flag("--label", "A name for this run, which approval rules can match.", "TEXT"),
     Flag("--category", "A kind of command, which approval rules can match.", "TEXT"),
     Flag("--reason", "Why it is needed, for the approver.", "TEXT"),
@@ -81,7 +81,8 @@ def _get_leave(call: Call, command: Command, timeout: float | None, override: bo
 
     def waiting(verdict: approval.Verdict) -> None:
         limit = "" if timeout is None else f" up to {span(timeout)}"
-        note(f"postman: waiting{limit} for {verdict.approver} to approve {verdict.id}")
+        if timeout != 0:
+            note(f"postman: waiting{limit} for {verdict.approver} to approve {verdict.id}")
 
     verdict = approval.clear(call.office, command, timeout=timeout, override=override, on_wait=waiting)
     who = verdict.approver
