@@ -11,7 +11,7 @@ from typing import Any
 from postman.cli import trusting
 from postman.cli.call import Call, on_terminal
 from postman.errors import MachineFault, Refused
-from postman.office import launch, place, reading, trust
+from postman.office import place, reading, trust
 from postman.office.lifecycle import Opened
 from postman.office.office import Office
 from postman.office.seating import Seating
@@ -22,7 +22,7 @@ from postman.store.address import MAIN, Address
 from postman.text import counted, quoted
 
 DAEMON_BY_UP = "daemon_by_up"
-CLI_START_UP, PLAIN_START_UP = 25.0, 5.0
+START_UP = 25.0
 
 
 def named_team(call: Call) -> str | None:
@@ -87,8 +87,7 @@ def wait_for_agents(office: Office, opened: Opened) -> None:
         rows = [members.get(office.store, member) for member in opened.started]
         return not any(row and row.state == "starting" for row in rows)
 
-    slow = any(launch.agent_of(office, member, opened.agent) for member in opened.started)
-    reading.until(office, settled, CLI_START_UP if slow else PLAIN_START_UP)
+    reading.until(office, settled, START_UP)
 
 
 def report_up(call: Call, opened: Opened, joining: bool) -> str:

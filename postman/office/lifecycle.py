@@ -38,7 +38,6 @@ class Opened(NamedTuple):
     shells: Sequence[Address]  # no agent was named for these
     by_hand: Sequence[Address]  # at a shell in a person's own pane, into which nothing is typed
     untrusted: Sequence[str]
-    agent: str
 
 
 def up(office: Office, agent: str, fresh: bool, size: tuple[int, int]) -> Opened:
@@ -78,7 +77,7 @@ def up(office: Office, agent: str, fresh: bool, size: tuple[int, int]) -> Opened
     seats = {each: pane for each, pane in plan.seats.items() if each.team == team}
     [name] = server.run(["display-message", "-p", "-t", f"{session}:", "#{session_name}"])
     idle = [each for each in shells if each in started or (each in vacant and each not in by_hand)]
-    return Opened(server, session, name, seats, started, idle, by_hand, untrusted, agent)
+    return Opened(server, session, name, seats, started, idle, by_hand, untrusted)
 
 
 def down(office: Office) -> tuple[list[Address], int]:

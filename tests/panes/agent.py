@@ -11,7 +11,7 @@ import time
 import tty
 
 folder, quirks = sys.argv[1], set(sys.argv[2:])
-text, mode, typed_at = "", "busy" if "busy" in quirks else "idle", 0.0
+text, mode, typed_at = "", min(quirks & {"busy", "dialog"}, default="idle"), 0.0
 SCREENS = {"busy": "working (esc to interrupt)", "dialog": "Allow rm -rf? [Y/n] ", "menu": "  1. big model"}
 
 
@@ -20,7 +20,17 @@ def log(name, data):
         file.write(data)
 
 
+def claudes_screen():
+    if mode == "dialog":
+        return "Do you want to proceed?\r\n ❯ 1. Yes\r\n   2. No\r\n Esc to cancel"
+    said = "● API Error: 429 rate limited" if "limited" in quirks else "● Hello"
+    return f"{said}\r\n{'─' * 80}\r\n❯\xa0{text}\x1b7\r\n{'─' * 80}\r\n  ? for shortcuts\x1b8"
+
+
 def draw():
+    if "claude" in quirks:
+        os.write(1, f"\x1b[H\x1b[2J{claudes_screen()}".encode())
+        return
     os.write(1, ("\r\n" + SCREENS.get(mode, "> " + text)).encode())
 
 

@@ -1,8 +1,11 @@
+import os
 import shlex
+import signal
 import sys
 import tempfile
 from pathlib import Path
 
+from postman.panes.server import Server
 from tests.waiting import until
 
 
@@ -39,3 +42,9 @@ class StandIn:
     @property
     def mail(self):
         return self._read("mail")
+
+
+def kill_server(tmux):
+    """As a crash would. A server that is asked to end lingers, and turns away the next client."""
+    os.kill(int(tmux("display-message", "-p", "#{pid}")), signal.SIGKILL)
+    until(lambda: Server(tmux.socket).absent, "tmux to die")

@@ -15,7 +15,8 @@ from postman.runtimes.screen import Reading
 from postman.store.address import Address
 from postman.text import one_line
 
-START_UP = 30.0  # how long a screen that is not understood may be an agent that is still starting
+# How long a screen that is not understood may be that of an agent that is still starting.
+CLI_START_UP, PLAIN_START_UP = 30.0, 5.0
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Seat:
     token: str = ""  # tells this agent from the next; empty until one is seen
     understood: bool = False  # whether this agent's screen has ever been read
     launching: bool = False
+    was_vacant: bool = False
     held: bool = False
     last_words: str = ""
     looked_at: float = -inf  # by the real clock, as tmux's activity is
@@ -59,7 +61,7 @@ class Seat:
         if reading.state in ("ready", "limited", "draft") or (runtime and reading.state == "busy"):
             self.understood = True
         if self.gone:
-            self.token = ""
+            self.token, self.was_vacant = "", True
         elif runtime or self.understood or (self.pane.made and self.profile.command and not self.launching):
             self._occupied(f"{self.pane.server},{self.pane.id},{known.leader(screen.pid)}", bool(runtime))
         rows = [row for row in screen.filled() if not row.startswith("Pane is dead")]
@@ -89,12 +91,14 @@ class Seat:
 
     def _unread_state(self, now: float) -> tuple[str, str]:
         runtime = self.occupant.runtime
-        expected = bool(runtime) or self.prompt is not None
-        if self.launching or (expected and not self.understood and now - self.arrived < START_UP):
+        # A CLI that `up` starts may be behind a wrapper script, and not yet be recognised.
+        cli = runtime or (self.pane.made and not self.profile.command and not self.was_vacant)
+        allowed = CLI_START_UP if cli else 0 if self.prompt is None else PLAIN_START_UP
+        if self.launching or (not self.understood and now - self.arrived < allowed):
             return "starting", ""
         if runtime:
             return "unknown", "its screen is not understood"
-        if expected:
+        if self.prompt is not None:
             return "unknown", "its `prompt` has not shown"
         if self.profile.wake == "off":
             return "unknown", "waking is off"

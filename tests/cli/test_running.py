@@ -1,0 +1,172 @@
+"""start, up, down and demo, with the real daemon."""
+
+import os
+import re
+import shlex
+import signal
+import tempfile
+
+from postman.daemon import control
+from postman.panes.nudge import CARRY_ON, MAIL
+from tests.panes.stand_in import StandIn, kill_server
+from tests.project import Project
+from tests.waiting import until
+
+PAIR = "worker --- boss:::entry"
+
+
+def scripted(agent, more=""):
+    return f"command: {agent.command}\nwake: type\n{more}"
+
+
+def listing(tmux, form):
+    return tmux("list-panes", "-a", "-F", form, check=False).splitlines()
+
+
+def test_start_lists_what_it_could_not_bind_and_announces_once_what_came_while_it_was_down(project, tmux):
+    project.draw(PAIR, worker="wake: type")
+    agent = StandIn(project.path).open(tmux)
+    twin, slip = tmux.pane("worker"), tmux.pane("bos")
+    options = tmux("show-options", "-g"), tmux("show-options", "-gw"), tmux("show-hooks", "-g")
+    for _ in range(27):
+        assert (
+            "not running"
+            in project("send", "--as", "boss", "--to", "worker", "--reply-required", "-m", "x").err
+        )
+    assert "daemon_down" in project.problems()
+    said = project("start", "--session", "work").out
+    assert f"pane {twin} is not bound: worker already has pane {agent.pane}" in said
+    assert f"pane {slip} is not bound: its title, bos, names no node here; did you mean boss?" in said
+    until(lambda: all(each["announced"] for each in project.json("status")["open"]))
+    assert project.json("start")["daemon"]["started"] is False
+    assert project.json("down")["daemon_stopped"] is False
+    assert project.json("stop") == {"stopped": True}
+    assert agent.lines == [MAIL]
+    assert len(listing(tmux, "#D")) == 3
+    assert options == (tmux("show-options", "-g"), tmux("show-options", "-gw"), tmux("show-hooks", "-g"))
+
+
+def test_start_in_the_foreground_serves_its_own_session_until_ctrl_c(project, tmux):
+    worker, shell = tmux.pane("worker"), tmux.pane("shell", cwd=project.path)
+    tmux.type(shell, "postman start --foreground; echo ended with $?")
+    until(lambda: f"worker {worker}" in tmux.screen(shell), lambda: tmux.screen(shell))
+    tmux("send-keys", "-t", shell, "C-c")
+    until(lambda: not control.running(project.office().store.folder))
+    assert "died" not in project.problems().get("daemon_down", "")
+
+
+def test_killing_the_daemon_and_tmux_loses_no_mail_or_slot_and_up_wakes_the_old_work(project, tmux):
+    worker, boss = StandIn(project.path), StandIn(project.path, "pops")
+    project.draw(PAIR, worker=scripted(worker), boss=scripted(boss))
+    assert [each["state"] for each in project.json("up")["panes"]] == ["idle", "idle"]
+    project("pause")
+    request = project.json("send", "--as", "boss", "--to", "worker", "--reply-required", "-m", "x")["sent"][
+        0
+    ]["id"]
+    project("pop", "--as", "worker")
+    project("send", "--as", "worker", "--to", "boss", "-m", "not lost")
+    os.kill(project.json("status")["daemon"]["pid"], signal.SIGKILL)
+    kill_server(tmux)
+    until(lambda: not control.running(project.office().store.folder))
+    project("resume")
+    assert "Waking old work: 1 unread message and 1 open request" in project("up").out
+    until(lambda: worker.lines == [CARRY_ON] and "not lost" in boss.mail)
+    assert [each["id"] for each in project.json("status")["open"]] == [request]
+
+
+def test_up_mends_what_is_missing_and_down_ends_only_what_up_made(project, tmux, monkeypatch):
+    (project.path / "sub").mkdir()
+    tmux.pane("theirs", session="project")  # the name that `up` would like
+    monkeypatch.setenv("MARK", "from-up")
+    project.draw(
+        PAIR, worker="command: echo $MARK $POSTMAN_NODE >> started; exec cat\ncount: 2\nbase_dir: sub"
+    )
+    said = project("up").out
+    started = project.path / "sub/started"
+    until(lambda: started.exists() and len(started.read_text().splitlines()) == 2)
+    assert sorted(started.read_text().splitlines()) == ["from-up worker#1", "from-up worker#2"]
+    assert "tmux attach -t project-2" in said
+    assert tmux("display-message", "-p", "-t", "=project-2:", "#{pane_title}") == "boss"
+    ask = shlex.split(re.search(r"postman (ask.*)", said)[1])
+    project(*ask, "--timeout", "0", code=4)
+
+    tmux("rename-session", "-t", "=project-2:", "mine")
+    before = {each["name"]: each["pane"] for each in project.json("up")["panes"] if not each["started"]}
+    assert list(before) == ["worker#1", "worker#2", "boss"]
+    tmux("kill-pane", "-t", before["worker#1"])
+    tmux("send-keys", "-t", before["worker#2"], "C-d")
+    until(lambda: "1" in listing(tmux, "#{pane_dead}"))
+    mended = project.json("up")
+    assert mended["session"] == "mine"
+    assert [each["name"] for each in mended["panes"] if each["started"]] == ["worker#1", "worker#2"]
+
+    assert project.json("up", "--team", "side")["session"] == "project-side"
+    assert project.json("down", "--team", "side")["daemon_stopped"] is False
+    tmux.pane("added by hand", session="mine")
+    assert project.json("down")["daemon_stopped"] is True
+    assert sorted(listing(tmux, "#{pane_title}")) == ["added by hand", "theirs"]
+    assert project.json("status")["open_count"] == 1
+
+
+def test_two_clones_of_one_project_do_not_mix(project, tmux, tmp_path):
+    clone = Project(tmp_path / "elsewhere/project")
+    try:
+        for each in (project, clone):
+            each.draw("solo")
+            each("up", "--config", each.chart)
+        clone("down", "--config", clone.chart)
+    finally:
+        clone.close()
+    assert listing(tmux, "#S") == ["project"]
+    assert project.json("status")["nodes"][0]["panes"] == listing(tmux, "#D")
+
+
+def test_up_starts_nothing_untrusted_or_unknown(project, tmux):
+    assert "did you mean claude?" in project("up", "--agent", "cluade", code=2).err
+    project.draw("solo", trusted=False, solo="command: touch ran")
+    assert "postman trust" in project("up", code=3).err
+    assert listing(tmux, "#D") == []
+
+
+def test_on_a_terminal_up_offers_trust_and_attaches_and_inside_tmux_it_switches(project, tmux):
+    project.draw("solo", trusted=False, solo="command: echo agent is running; exec cat")
+    terminal = tmux.pane("terminal", "env -u TMUX -u TMUX_PANE sh", cwd=project.path)
+    tmux.type(terminal, "postman up")
+    until(lambda: "Trust them?" in tmux.screen(terminal))
+    assert "echo agent is running" in tmux.screen(terminal)
+    tmux.type(terminal, "y")
+    until(lambda: tmux("list-clients", "-F", "#S") == "project", lambda: tmux.screen(terminal))
+    tmux.type(tmux.pane("shell", session="project", cwd=project.path), "postman up --team side")
+    until(lambda: tmux("list-clients", "-F", "#S") == "project-side")
+
+
+def test_up_names_the_pane_that_waits_on_a_dialog_and_exec_starts_an_agent_in_ones_own(
+    project, tmux, tmp_path, monkeypatch
+):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "real/claude").symlink_to(os.path.realpath(shlex.split(StandIn(tmp_path).command)[0]))
+    words = shlex.split(StandIn(tmp_path, "claude", "dialog").command)[1:]
+    (tmp_path / "claude").write_text(f"#!/bin/sh\nexec {tmp_path}/real/claude {shlex.join(words)}\n")
+    (tmp_path / "claude").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    project.draw(PAIR)
+    own = tmux.pane("worker", cwd=project.path)
+    project("bind", "worker", "--pane", own)
+    said = project("up", "--agent", "claude").out
+    assert re.search(r"Waiting for your answer to a dialog: boss \(pane %\d+\)", said)
+    assert "postman exec worker" in said
+    tmux.type(own, "postman exec worker --agent claude")
+    until(lambda: {node["state"] for node in project.json("status")["nodes"]} == {"needs_person"})
+
+
+def test_the_demo_makes_the_round_trip_with_one_refused_send_and_leaves_nothing(project, tmux, monkeypatch):
+    with tempfile.TemporaryDirectory(prefix="pm-") as scratch:
+        monkeypatch.setenv("TMPDIR", scratch)
+        said = project.run("demo").out
+        assert os.listdir(scratch) == []
+    hops = re.findall(r"^(\w+) → (\w+)", said, re.MULTILINE)
+    down = ["human", "messenger", "orchestrator", "worker", "reviewer"]
+    assert [sender for sender, _ in hops] == down + down[-2:0:-1]
+    assert "worker has no route to messenger" in said
+    assert not project.home.exists()
+    assert listing(tmux, "#D") == []

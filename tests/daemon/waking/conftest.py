@@ -1,0 +1,73 @@
+"""The daemon's waking, run round by round in the test's own process, on a clock that the test moves."""
+
+import fcntl
+import os
+
+import pytest
+
+from postman.daemon.waking.waker import Waker
+from postman.office import binding
+from postman.store import locks, members
+from postman.store.address import parse
+from tests.panes.stand_in import StandIn
+from tests.project import Clock
+from tests.waiting import until
+
+EDGES = "boss:::entry --- worker & other"
+
+
+class Rig:
+    def __init__(self, project, tmux):
+        self.project, self.tmux, self.clock = project, tmux, Clock()
+        self.draw()
+        self.office = project.office("boss", clock=self.clock)
+        self.lock = self.office.store.folder.open(f"locks/{locks.DAEMON}", os.O_RDWR | os.O_CREAT)
+        fcntl.flock(self.lock, fcntl.LOCK_EX)  # as the daemon would, so that status believes the states
+        self.restart()
+
+    def draw(self, worker="", **options):
+        self.project.draw(EDGES, worker=f"wake: type\n{worker}", other="wake: type", **options)
+
+    def restart(self):
+        self.waker = Waker(self.office, lambda: None)
+
+    def agent(self, *quirks, title="worker", session="work"):
+        agent = StandIn(self.project.path, *quirks).open(self.tmux, title, session=session)
+        binding.serve(self.office, session, None)
+        return agent
+
+    def send(self, to="worker", **options):
+        return self.office.send(to, "work", **options)
+
+    def pop(self, name="worker"):
+        return self.project.office(name, clock=self.clock).pop()
+
+    def settle(self, later=0.0):
+        """Move the clock on, and run rounds until every nudge that is due has ended."""
+        self.clock.now += later
+        self.waker.round(poll=True)
+        while self.waker.flights:
+            until(lambda: all(flight.outcome for flight in self.waker.flights.values()), "the nudges to end")
+            self.waker.round(poll=True)
+
+    def until(self, condition, what="the condition", step=0.0):
+        return until(
+            lambda: self.settle(step) or condition(), lambda: f"{what}; {members.everyone(self.office.store)}"
+        )
+
+    def row(self, name="worker"):
+        address = parse(name, "main")
+        return members.get(self.office.store, address) or members.Member(address)
+
+    def reaches(self, state, name="worker"):
+        self.until(lambda: self.row(name).state == state, f"{name} to be {state}")
+
+    def problem(self, kind):
+        return next((each.message for each in self.office.status().problems if each.kind == kind), "")
+
+
+@pytest.fixture
+def rig(project, tmux):
+    made = Rig(project, tmux)
+    yield made
+    os.close(made.lock)

@@ -1,0 +1,290 @@
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from postman.office import lifecycle
+from postman.panes.nudge import CARRY_ON, MAIL
+from postman.store import events
+from tests.panes.stand_in import StandIn
+from tests.waiting import until
+
+
+def announced(rig):
+    return [each.announced for each in rig.office.status().open]
+
+
+def nudges(rig):
+    return sum(event.event == "announced" for event in events.after(rig.office.store, 0))
+
+
+@pytest.mark.parametrize("mode", ["busy", "dialog", "menu"])
+def test_mail_that_met_a_closed_way_is_announced_once_when_it_clears(rig, mode):
+    agent = rig.agent()
+    rig.reaches("idle")
+    agent.order(mode)
+    rig.reaches("working")
+    rig.send(reply_required=True)
+    for _ in range(3):
+        rig.settle(later=200)
+    assert (agent.keys, announced(rig)) == ("", [False])
+    agent.order("idle")  # the old marker stays on the screen, above the prompt
+    rig.until(lambda: agent.lines)
+    rig.settle()
+    assert (agent.keys, announced(rig)) == (MAIL + "\r", [True])
+
+
+def test_mail_waits_for_a_pane_to_appear_and_for_its_agent_to_start(rig, tmux):
+    rig.agent(title="other")
+    assert rig.send().warnings == ["worker has no pane; the mail is stored and waits"]
+    agent = StandIn(rig.project.path, "busy").open(tmux)
+    rig.reaches("starting")
+    agent.order("idle")
+    rig.until(lambda: agent.lines == [MAIL])
+
+
+def test_a_draft_is_left_alone_and_status_says_why_the_mail_waits(rig, tmux):
+    agent = rig.agent()
+    tmux("send-keys", "-t", agent.pane, "-l", "half a")
+    rig.reaches("typing")
+    rig.send()
+    rig.settle(later=61)
+    assert "holds a draft" in rig.problem("not_woken")
+    assert agent.keys == "half a"
+    tmux("send-keys", "-t", agent.pane, "Enter")
+    rig.until(lambda: agent.lines == ["half a", MAIL])
+    assert not rig.problem("not_woken")
+
+
+def test_twenty_unread_messages_get_merged_nudges_that_back_off_and_stop(rig):
+    agent = rig.agent()
+    rig.send()
+    rig.until(lambda: nudges(rig))
+    for _ in range(19):
+        rig.send(reply_required=True)
+    times = []
+    for elapsed in range(0, 4000, 100):
+        rig.settle(later=100)
+        times += [elapsed] * (nudges(rig) - 1 - len(times))
+    assert times == [0, 200, 800]
+    assert announced(rig) == [True] * 19
+    assert "read nothing after 4 nudges" in rig.problem("not_woken")
+    rig.pop()
+    rig.until(lambda: len(agent.lines) == 5, "a nudge for the rest", step=1)
+
+
+def test_mail_that_was_read_in_time_or_sent_quietly_wakes_nobody_even_after_a_restart(rig):
+    agent = rig.agent()
+    rig.send(reply_required=True)
+    rig.pop()
+    rig.send(quiet=True)
+    rig.reaches("idle")
+    rig.restart()
+    rig.settle(later=1000)
+    assert agent.keys == ""
+
+
+def test_loud_mail_behind_a_long_backlog_is_still_announced(rig):
+    agent = rig.agent()
+    with rig.office.store.transaction():
+        for number in range(240):
+            rig.send(quiet=number < 120, reply_required=number >= 120)
+    rig.until(lambda: agent.lines)
+    rig.send(reply_required=True)
+    rig.until(lambda: len(agent.lines) == 2, step=1)
+    rig.settle()
+    assert [each.announced for each in rig.office.status(everything=True).open] == [True] * 121
+
+
+def test_an_ignored_enter_shows_in_status_and_the_next_nudge_does_not_fuse_with_it(rig):
+    agent = rig.agent("deaf")
+    rig.waker.patience = 0.2
+    rig.send(reply_required=True)
+    rig.until(lambda: "submit key was ignored" in rig.problem("not_woken"), step=1)
+    assert (rig.row().state, announced(rig)) == ("idle", [False])  # our own text is no draft
+    agent.order("-deaf")
+    rig.restart()
+    rig.until(lambda: agent.lines == [MAIL] and announced(rig) == [True])
+    assert not rig.problem("not_woken")
+
+
+def test_when_tmux_fails_status_says_stored_but_not_woken(rig, monkeypatch):
+    agent = rig.agent()
+    rig.reaches("idle")
+    rig.send()
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "/nowhere")
+        rig.settle()
+    assert "nobody is woken" in rig.problem("not_woken")
+    assert rig.row().state == "unknown"
+    rig.until(lambda: agent.lines == [MAIL] and not rig.problem("not_woken"))
+
+
+def test_a_stalled_pane_delays_no_other(rig):
+    stalled, other = rig.agent(), rig.agent(title="other")
+    rig.reaches("idle")
+    stalled.order("+stalled")
+    rig.waker.patience = 100
+    rig.send("worker,other")
+    until(lambda: rig.waker.round() and other.lines)
+    assert not stalled.lines
+    stalled.order("-stalled")
+    rig.until(lambda: stalled.lines == [MAIL])
+
+
+def test_after_an_exit_to_a_shell_nothing_is_typed_and_sender_and_asker_are_told(rig, tmux):
+    rig.agent(title="other")
+    agent, pane = StandIn(rig.project.path), tmux.pane("worker", "PS1='> ' exec sh")
+    rig.until(lambda: "at a shell" in rig.row().detail)
+    tmux.type(pane, agent.command)
+    rig.reaches("idle")
+    [request] = rig.send(reply_required=True, quiet=True).ids
+    assert rig.pop().briefing
+    agent.order("exit")
+    rig.reaches("exited")
+    assert rig.send().warnings == ["worker has exited; the mail is stored and waits"]
+    rig.settle(later=100)
+    assert "mail" not in tmux.screen(pane)
+    assert f"postman unread {request}" in rig.pop("boss").body
+    assert rig.pop("boss") is None
+    assert rig.pop().briefing  # for whoever comes next
+
+
+def test_a_closed_pane_and_a_killed_server_are_not_called_active(rig, tmux):
+    agent, _ = rig.agent(), rig.agent(title="other")
+    rig.reaches("idle")
+    tmux("kill-pane", "-t", agent.pane)
+    rig.reaches("no_pane")
+    tmux("kill-server")
+    rig.reaches("no_pane", "other")
+
+
+def test_a_role_outlasts_its_title_and_a_title_that_names_another_node_is_a_problem(rig):
+    agent = rig.agent()
+    agent.order("title other")
+    rig.until(lambda: "its title says other" in rig.problem("title"))
+    agent.order("title ")
+    rig.send()
+    rig.until(lambda: agent.lines and not rig.problem("title"))
+    assert (rig.row().pane, rig.row("other").pane) == (agent.pane, "")
+
+
+def test_an_untrusted_wake_type_and_wake_off_type_nothing(rig):
+    agent = rig.agent(title="boss")
+    rig.project.draw("boss --- worker", trusted=False, boss="wake: type")
+    rig.project.office("worker", clock=rig.clock).send("boss", "hi")
+    rig.until(lambda: "no known agent CLI" in rig.problem("not_woken"), step=1)
+    rig.project.draw("boss --- worker", boss="wake: off")
+    rig.until(lambda: not rig.problem("not_woken"))
+    assert agent.keys == ""
+
+
+def test_a_pause_stores_mail_and_wakes_nobody_until_it_ends(rig, project):
+    worker, other = rig.agent(), rig.agent(title="other")
+    rig.send("other", reply_required=True)
+    rig.pop("other")
+    project("pause")
+    assert rig.send().warnings == ["worker is paused; the mail is stored and waits"]
+    rig.settle(later=100)
+    assert (worker.keys, rig.row().state) == ("", "paused")
+    assert project.json("resume", "worker") == {"resumed": ["worker"]}
+    rig.until(lambda: worker.lines == [MAIL])
+    assert (other.keys, rig.row("other").state) == ("", "paused")
+    assert project.json("resume") == {"resumed": ["boss", "other"]}
+    rig.until(lambda: other.lines == [CARRY_ON])
+    assert "did you mean worker?" in project("pause", "wroker", code=3).err
+
+
+def test_one_message_to_a_pool_wakes_one_member_and_one_that_owes_nothing_first(rig):
+    rig.draw("count: 3")
+    pool = [rig.agent() for _ in range(3)]
+    rig.until(lambda: {rig.row(f"worker#{n}").state for n in (1, 2, 3)} == {"idle"})
+    rig.send(reply_required=True)
+    rig.until(lambda: nudges(rig))
+    assert [len(each.lines) for each in pool] == [1, 0, 0]
+    rig.pop("worker#1")
+    rig.send(), rig.send()
+    rig.until(lambda: nudges(rig) == 3)
+    assert [len(each.lines) for each in pool] == [1, 1, 1]
+
+
+def test_pool_mail_that_one_member_ignores_goes_to_another(rig):
+    rig.draw("count: 2")
+    _, second = rig.agent(), rig.agent()
+    rig.until(lambda: rig.row("worker#1").state == rig.row("worker#2").state == "idle")
+    rig.send()
+    rig.until(lambda: second.lines, step=31)
+
+
+def test_a_request_whose_holder_has_gone_can_be_given_back_to_the_pool(rig, project):
+    rig.draw("count: 2")
+    first, second = rig.agent(), rig.agent()
+    rig.reaches("idle", "worker#1")
+    [request] = rig.send(reply_required=True).ids
+    rig.pop("worker#1")
+    first.order("exit")
+    rig.reaches("no_pane", "worker#1")
+    assert "back to the pool" in rig.pop("boss").body
+    project("unread", request, "--as", "boss")
+    rig.until(lambda: second.lines == [MAIL])
+    assert rig.pop("worker#2").id == request
+
+
+def test_restart_brings_an_agent_back_three_times_an_hour(rig, project):
+    project.draw("boss --- worker", worker="command: echo once >> runs; exit 1\nrestart: true")
+    lifecycle.up(rig.office, "", False, (0, 0))
+    runs = project.path / "runs"
+    rig.until(lambda: rig.problem("restart_limit"))
+    rig.restart()
+    rig.settle(later=3500)
+    assert (runs.read_text().count("once"), rig.row().state) == (4, "exited")
+    rig.settle(later=101)
+    until(lambda: runs.read_text().count("once") == 5)
+
+
+@pytest.fixture
+def claude(rig, tmux, tmp_path):
+    """A program called claude, started by hand, that draws Claude Code's screens."""
+    rig.agent(title="other")
+    (tmp_path / "claude").symlink_to(os.path.realpath(sys.executable))
+    agent = StandIn(tmp_path, "claude")
+    agent.command = agent.command.replace(sys.executable, str(Path(tmp_path, "claude")))
+    agent.open(tmux)
+    rig.reaches("idle")
+    return agent
+
+
+def test_a_dialog_needs_a_person_and_gets_no_key(rig, claude):
+    claude.order("dialog")
+    rig.reaches("needs_person")
+    assert "waiting for a person" in rig.send(urgent=True).warnings[0]
+    rig.settle(later=100)
+    assert claude.pane in rig.problem("needs_person")
+    assert claude.keys == ""
+    claude.order("idle")
+    rig.until(lambda: claude.lines == [MAIL])
+
+
+def test_a_limited_agent_is_tried_every_fifteen_minutes_and_at_once_on_resume(rig, claude, project):
+    claude.order("+limited")
+    claude.order("idle")
+    rig.reaches("limited")
+    rig.settle(later=899)
+    assert claude.keys == ""
+    rig.settle(later=2)
+    until(lambda: claude.lines == [CARRY_ON])
+    rig.send()
+    rig.settle(later=800)
+    assert claude.lines == [CARRY_ON]
+    project("resume", "worker")
+    rig.until(lambda: claude.lines == [CARRY_ON, MAIL])
+
+
+def test_an_agent_that_was_killed_leaves_a_screen_that_is_not_believed(rig, claude, tmux):
+    tmux("set-option", "-p", "-t", claude.pane, "remain-on-exit", "on")
+    os.kill(int(tmux("display-message", "-p", "-t", claude.pane, "#{pane_pid}")), signal.SIGKILL)
+    rig.send()
+    rig.reaches("exited")
+    assert rig.problem("exited")
