@@ -42,6 +42,6 @@ def _fill(night, count):
 
 
 def _seconds(step):
-    start = time.perf_counter()
+    start = time.process_time()
     step()
-    return time.perf_counter() - start
+    return time.process_time() - start

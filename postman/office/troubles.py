@@ -58,7 +58,7 @@ def _agents(office: Office, status: Status) -> Iterator[Trouble]:
     for node in status.nodes:
         for member in node.members:
             name = member.address.label(status.team)
-            where = f" in pane {member.pane}" if member.pane else ""
+            where = f" in pane {member.pane}" if member.pane else f" on {node.host}" * node.remote
             why = f": {member.detail}" if member.detail else ""
             if member.state == "needs_person":
                 yield Trouble("needs_person", f"{name} needs a person{where}{why}", node.team)
@@ -71,7 +71,7 @@ def _agents(office: Office, status: Status) -> Iterator[Trouble]:
                     "limited", f"{name} is stopped by a usage limit or an API error{why}", node.team
                 )
         drawn = office.chart.node(node.team, node.name)
-        remote = drawn and drawn.profile.a2a_url
+        remote = node.remote or (drawn and drawn.profile.a2a_url)
         if node.state == "no_pane" and (node.unread or node.owes) and status.daemon_running and not remote:
             name = node.name if node.team == status.team else f"{node.team}:{node.name}"
             yield Trouble("no_pane", f"{name} has work waiting and no pane; run `postman up`", node.team)
