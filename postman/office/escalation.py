@@ -19,6 +19,7 @@ from postman.text import one_line
 
 BATCH = 200
 SHORTEST_GAP, LONGEST_GAP = 5.0, 600.0
+LONGEST_ATTENDED = 3600
 MOST_LISTED = 10
 
 
@@ -132,13 +133,14 @@ def _is_ours(alarm: Alarm) -> bool:
 
 
 def _attended(store: Store, slot: Slot) -> bool:
-    """Is the asker of a blocked slot at work, or waiting for help that it has asked for since?"""
-    if not routes.is_agent(slot.asker):
-        return False
+    """The asker of a blocked slot may be at work on it, or have asked for help. That counts for an hour."""
     states = {each.state for each in members.of_node(store, slot.asker) if slot.asker.includes(each.address)}
-    if states & {"working", "limited"} or pauses.paused(store, slot.asker):
+    if "limited" in states or pauses.paused(store, slot.asker):
         return True
-    return any(each.slot.opened_at >= slot.changed_at for each in waits.desk(store, slot.asker).awaited)
+    if not routes.is_agent(slot.asker) or store.now() - slot.changed_at >= LONGEST_ATTENDED:
+        return False
+    awaited = waits.desk(store, slot.asker).awaited
+    return "working" in states or any(each.slot.opened_at >= slot.changed_at for each in awaited)
 
 
 def _with_chats(chart: Chart, recipient: Address) -> list[Address]:
@@ -162,7 +164,9 @@ def _text(store: Store, audience: Audience, requests: Sequence[Request], backlog
 def _line(store: Store, audience: Audience, request: Request) -> str:
     slot, team, now = request.slot, audience.recipient.team, store.now()
     if audience.reason == "overdue":
-        state = f"is {span(now - (slot.due_at or now))} past its deadline, and {slot.stage}"
+        state = f"sent {span(now - slot.opened_at)} ago, is overdue" + f" and {slot.stage}" * (
+            slot.stage != "read"
+        )
     elif audience.reason == "blocked":
         state = f"has been blocked for {span(now - slot.changed_at)}"
     else:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -9,17 +10,18 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from postman.chart.model import Hook
 from postman.errors import Refused
-from postman.mail.draft import BODY_LIMIT, Draft
+from postman.mail.draft import BODY_LIMIT, Draft, checked
 from postman.office.place import Place
 from postman.store import journal, problems
 from postman.store.address import postman_itself
 from postman.store.database import Store
 from postman.store.problems import Trouble
-from postman.text import one_line
+from postman.text import decode, one_line
 
 # Set while a hook runs, so that mail sent by a hook does not set off the same hook for ever.
 INSIDE = "POSTMAN_HOOK"
@@ -32,9 +34,18 @@ class Result(NamedTuple):
     @property
     def answer(self) -> dict[str, Any]:
         """The JSON object that it printed, if it printed one."""
-        with suppress(ValueError, RecursionError):
-            if isinstance(value := json.loads(self.output), dict):
-                return value
+        with suppress(ValueError):
+            return self.parsed()
+        return {}
+
+    def parsed(self) -> dict[str, Any]:
+        """The object may follow lines of log. Raises ValueError if one begins and is not JSON."""
+        starts = [found.start() for found in islice(re.finditer(r"(?m)^[ \t]*\{", self.output), 20)]
+        for start in starts:
+            with suppress(ValueError, RecursionError):
+                return dict(json.loads(self.output[start:]))
+        if starts:
+            raise ValueError("it printed broken JSON")
         return {}
 
 
@@ -117,30 +128,29 @@ def pre_send(hooks: Sequence[Hook], place: Place, draft: Draft) -> Draft:
 
 
 def _rewritten(draft: Draft, result: Result) -> Draft:
-    answer, failure = result.answer, result.failure
-    body = answer.get("body", draft.body)
-    # A subject taken from the first line would keep what the hook has just removed from the body.
-    subject = answer.get("subject", draft.subject)
-    if body != draft.body and subject == draft.subject == one_line(
-        draft.body.lstrip()[:1000].splitlines()[0], 100
-    ):
-        subject = ""
+    try:
+        answer = result.parsed()
+    except ValueError as broken:
+        raise _refusal(result.failure or str(broken)) from None
     if answer.get("decision") == "block":
-        failure = one_line(str(answer.get("reason") or "it gave no reason"), 500)
-    elif (
-        not failure
-        and result.output.lstrip().startswith("{")
-        and not answer
-        and result.output.strip() != "{}"
-    ):
-        failure = "it printed broken JSON"
-    elif not failure and not (isinstance(body, str) and isinstance(subject, str) and body.strip()):
-        failure = "it gave a body or subject that is empty or not text"
-    if failure:
-        raise Refused("hook_refused", f"the pre_send hook refused it: {failure}")
+        raise _refusal(one_line(str(answer.get("reason") or "it gave no reason"), 500))
+    if result.failure:
+        raise _refusal(result.failure)
+    if answer.get("decision") not in (None, "allow"):  # `deny` must not pass for a yes
+        raise _refusal(f"its decision is {one_line(str(answer['decision']), 40)}, not allow or block")
+    body, subject = answer.get("body", draft.body), answer.get("subject", draft.subject)
+    if not (isinstance(body, str) and isinstance(subject, str) and body.strip()):
+        raise _refusal("it gave a body or subject that is empty or not text")
+    # A subject taken from the first line would keep what the hook has just removed from the body.
+    if body != draft.body and subject == draft.subject == checked(draft._replace(subject=""))[0].subject:
+        subject = ""
     return draft._replace(body=body, subject=subject)
+
+
+def _refusal(cause: str) -> Refused:
+    return Refused("hook_refused", f"the pre_send hook refused it: {cause}")
 
 
 def _text(file: IO[bytes]) -> str:
     file.seek(0)
-    return file.read(8 * BODY_LIMIT).decode(errors="replace")
+    return decode(file.read(8 * BODY_LIMIT), "replace")

@@ -148,12 +148,14 @@ def test_a_blocked_request_that_nobody_attends_to_reaches_the_person(night):
     assert id in night.problems()["blocked"]
 
 
-def test_an_asker_that_has_asked_for_help_is_attending_to_it(night):
+def test_an_asker_that_has_asked_for_help_is_left_to_it_for_an_hour(night):
     id = night.ask("orchestrator", "worker")
     night["worker"].reply(id, "BLOCKED: no key")
     night.ask("orchestrator", "reviewer", "where is the key?")
-    night.after(3600)
+    night.after(3000)
     assert not told(night)
+    night.after(601)
+    assert told(night) == ["orchestrator"]
 
 
 @pytest.mark.parametrize("blocked", [True, False])

@@ -11,7 +11,7 @@ from postman.office.office import Office
 from postman.store import problems
 from postman.store.problems import Trouble
 
-BREATH = 0.5  # however often the bell rings; it is heard so that `resume` is
+BREATH = 0.5  # however often the bell rings
 SET_BACK = 3600
 
 
@@ -29,7 +29,9 @@ class Cron(Duty):
         jobs = chart.settings.cron if cron.fires_here(store, chart) else ()
         cron.enrol(store, jobs)
         times = {job: at for job in jobs if (at := cron.next_run(store, job))}
-        due = [job for job, at in times.items() if at <= now and not cron.is_paused(store, chart, job)]
+        come = [job for job, at in times.items() if at <= now]
+        due = [job for job in come if not cron.is_paused(store, chart, job)]
+        self.on_bell = due != come  # only to hear `resume`
         ahead = [job for job in times if (cron.handled(store, job) or 0) > now + SET_BACK]
         problems.report(store, "cron", [_set_back(job, times[job]) for job in ahead])
         self._errand.run(partial(self._fire, due) if due else None)

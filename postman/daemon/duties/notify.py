@@ -33,6 +33,7 @@ class Notify(Duty):
         super().__init__(office, stir)
         self._command = Errand(office, stir)
         self._tmux = Errand(office, stir)
+        self._trusted = ""
         self._looked = 0.0
         self._started = self.store.now()
         self._seen: Mapping[str, Concern] = {}
@@ -75,8 +76,9 @@ class Notify(Duty):
                     journal.record(self.store, postman_itself(each.team or MAIN), "notified", kind=each.kind)
             self._told = told
         command = self.office.trusted.settings.notify
-        if not command:
+        if command != self._trusted:  # the failure of an earlier command is nobody's problem now
             problems.report(self.store, "notify")
+            self._trusted = command
         return self._command.run(partial(self._run, command, fresh) if command and fresh else None)
 
     def _after(self, lasting: Mapping[str, Concern], told: Mapping[str, int]) -> dict[str, int]:

@@ -27,18 +27,20 @@ class Observers(Duty):
         super().__init__(office, stir)
         self._errand = Errand(office, stir)
         self._looked = 0.0
+        self._wanted: Sequence[Hook] = ()
 
     def tick(self, now: float) -> float:
         if 0 <= now - self._looked < BREATH:
             return self._looked + BREATH - now
         self._looked = now
-        wanted = _any_in(self.office.trusted)
+        wanted = _observers(self.office.trusted)
+        if wanted != self._wanted:  # a hook that is gone can no longer take its failure back
+            problems.report(self.store, "observers")
+            self._wanted = wanted
         cursor, latest = self.store.recall(CURSOR), events.latest(self.store)
         if not wanted and cursor is not None and not self._errand.busy:
             self.store.remember(CURSOR, None)
         self._errand.run(self._follow if wanted and cursor != latest else None)
-        if not wanted:
-            problems.report(self.store, "observers")
         return float("inf")
 
     def close(self) -> None:
@@ -62,9 +64,9 @@ class Observers(Duty):
         store.remember(CURSOR, cursor)
 
 
-def _any_in(chart: Chart) -> bool:
+def _observers(chart: Chart) -> list[Hook]:
     lists = [chart.settings.hooks, *(node.profile.hooks for node in chart.nodes.values())]
-    return any(hook.event in HOOK_FOR.values() for each in lists for hook in each)
+    return [hook for each in lists for hook in each if hook.event in HOOK_FOR.values()]
 
 
 def _start(office: Office) -> int:
