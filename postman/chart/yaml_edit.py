@@ -9,7 +9,13 @@ import yaml
 from postman.chart.mermaid.patch import Patch
 
 # Where the front matter names nodes. Lists on the way are searched item by item.
-_NAMING = (("ui_node",), ("cron", "to"), ("approval", "approver"), ("approval", "rules", "requester"))
+_NAMING = (
+    ("ui_node",),
+    ("cron", "to"),
+    ("approval", "approver"),
+    ("approval", "rules", "requester"),
+    ("doors", "a2a", "remotes", "node"),
+)
 
 
 def with_key(source: str, key: str, value: str, newline: str) -> str:

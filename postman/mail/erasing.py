@@ -9,6 +9,7 @@ from postman.store.database import Store
 _ITS_OWN = (
     f"to_node = ?1 OR (from_node = ?1 AND NOT {messages.WAITING} AND id NOT IN (SELECT message FROM outbox))"
 )
+_NOTE_FOR_A_HOST = "door = 'relay' AND payload != 'null'"  # it has yet to hear that a request was cancelled
 
 
 def erase(store: Store, node: str) -> list[str]:
@@ -16,7 +17,8 @@ def erase(store: Store, node: str) -> list[str]:
     store.run("PRAGMA secure_delete = ON")
     with store.transaction():
         doomed = messages.select(store, _ITS_OWN, node)
-        store.run(f"DELETE FROM outbox WHERE message IN (SELECT id FROM messages WHERE {_ITS_OWN})", node)
+        parcels = f"message IN (SELECT id FROM messages WHERE {_ITS_OWN}) AND NOT ({_NOTE_FOR_A_HOST})"
+        store.run(f"DELETE FROM outbox WHERE {parcels}", node)
         store.run(f"DELETE FROM messages WHERE {_ITS_OWN}", node)
         traces.delete(store, node)
         attached = {path for message in doomed for path in message.details.get("attachments", ())}

@@ -246,6 +246,31 @@ def test_a_rename_made_by_hand_can_be_finished(project):
     project("agent", "rename", "nobody", "coder", code=3)
 
 
+def test_a_running_agent_keeps_its_pane_and_its_voice_through_a_rename(project, tmux):
+    pane = tmux.pane("worker", "env POSTMAN_NODE=worker sh", cwd=project.path)
+    project.run("bind", "worker", "--pane", pane)
+    project("start", "--session", "work")
+    project("agent", "rename", "worker", "coder")
+    project("agent", "new", "worker")
+
+    assert tmux("display", "-p", "-t", pane, "#{pane_title} #{@postman_name}") == "coder coder"
+    assert project.json("agent", "show", "coder")["panes"] == [pane]
+    tmux.type(pane, "postman send --to reviewer -m hello")
+    assert project.json("pop", "--as", "reviewer", "--wait", "60")["from"] == "coder"
+
+    project("agent", "rm", "coder", "--purge", "--yes")
+    assert tmux("display", "-p", "-t", pane, "#{@postman_name}") == ""
+
+
+def test_a_remote_agent_keeps_its_token_through_a_rename(project):
+    doors = "doors: {a2a: {remotes: [{node: worker, token_env: TOKEN}]}}"
+    project.draw(settings=doors, worker="a2a_url: https://worker.example")
+    project("agent", "rename", "worker", "partner")
+    office = project.office()
+    assert office.trusted.settings.doors["a2a"]["remotes"] == [{"node": "partner", "token_env": "TOKEN"}]
+    assert trust.changes(office.chart, office.place) == []
+
+
 def test_only_an_archive_older_than_a_trusted_retention_is_purged(project):
     edges = f"{TEAM}\nundated"
     project.draw(edges, "retention: 3d", trusted=False, undated="archived: true")

@@ -3,17 +3,21 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from postman.errors import BadInput, MachineFault
 from postman.mail.erasing import erase
-from postman.office import briefing, generations, trust
+from postman.office import binding, briefing, generations, trust
 from postman.office.office import Office
 from postman.office.place import Place, pin
+from postman.panes import roster
+from postman.panes.roster import Pane
+from postman.panes.server import Server
 from postman.store import search, traces
+from postman.store.address import fold
 from postman.store.database import Store
-from postman.store.members import Member
 
 
 def make_workspace(office: Office, name: str) -> None:
@@ -90,8 +94,17 @@ def copy_trust(place: Place, old: str, new: str) -> None:
     """Before the chart changes, so that the agent is at no moment without its rules."""
     values = _without(trust.approved(place), new)
     copies = {owner.removesuffix(old) + new: own for owner, own in values.items() if _is(owner, old)}
-    if copies:
-        _approve(place, values | copies)
+    values = (values | copies) if copies else trust.approved(place)
+    for remote in _remotes(values):
+        if fold(str(remote.get("node"))) == old:
+            remote["node"] = new
+    _approve(place, values)
+
+
+def _remotes(values: "trust.Values") -> list[dict[str, Any]]:
+    """The one setting of the office's own that both needs trust and names nodes."""
+    listed = (values.get("", {}).get("doors", {}).get("a2a") or {}).get("remotes")
+    return [each for each in (listed if isinstance(listed, list) else [listed]) if isinstance(each, dict)]
 
 
 def distrust(place: Place, name: str) -> None:
@@ -118,24 +131,30 @@ def _approve(place: Place, values: "trust.Values") -> None:
         ) from None
 
 
-def repin(office: Office, crew: Sequence[Member], old: str, new: str) -> list[str]:
-    """Gives its panes the new name, or with none sets them free. Returns warnings."""
-    from postman.panes import roster
-    from postman.panes.server import Server
+@contextmanager
+def repinning(office: Office, old: str, new: str = "") -> Iterator[list[str]]:
+    """Afterwards its panes have the new name, or with none are free. The list gets any warning."""
+    warnings: list[str] = []
+    with binding.locked(office):
+        with suppress(MachineFault):
+            binding.settle(office)  # a pane that has only its title so far
+        yield warnings
+        try:
+            for pane in binding.panes(office):
+                _repin(office, pane, old, new)
+            binding.settle(office, by=office.anyone)
+        except MachineFault as fault:
+            warnings.append(
+                f"its panes were not reached ({fault})" + f"; run `postman bind {new}` in each" * bool(new)
+            )
 
-    home = office.place.home
-    try:
-        for socket in {member.server.rpartition(",")[0] for member in crew if member.pane}:
-            server = Server(socket)
-            for pane in roster.roster(server, home):
-                if not pane.pin or pane.pin.home != home or pane.pin.name.partition("#")[0] != old:
-                    continue
-                if new:
-                    renamed = pane.pin._replace(name=new + pane.pin.name.removeprefix(old))
-                    server.run(*roster.pinning(pane.id, renamed))
-                else:
-                    server.run(*roster.unpinning(pane.id))
-                    pin(pane.server, pane.id, None)
-    except MachineFault as fault:
-        return [f"its panes were not reached ({fault})" + f"; run `postman bind {new}` in each" * bool(new)]
-    return []
+
+def _repin(office: Office, pane: Pane, old: str, new: str) -> None:
+    if not pane.pin or pane.pin.home != office.place.home or pane.pin.name.partition("#")[0] != old:
+        return
+    if new:
+        renamed = pane.pin._replace(name=new + pane.pin.name.removeprefix(old))
+        Server(pane.socket).run(*roster.pinning(pane.id, renamed))
+    else:
+        Server(pane.socket).run(*roster.unpinning(pane.id))
+        pin(pane.server, pane.id, None)

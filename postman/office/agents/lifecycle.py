@@ -97,23 +97,16 @@ def rename(office: Office, old: str, new: str) -> Change:
             file.document.rename(old, new)
             belongings.distrust(office.place, new)
         belongings.check_workspace_is_free(store, new)
-        crew = [member for member in members.everyone(store) if member.address.node in (old, new)]
         belongings.copy_trust(office.place, old, new)
-        with store.transaction():
+        with belongings.repinning(office, old, new) as warnings, store.transaction():
             journal.record(store, office.anyone, "agent_renamed", node=new, was=old)
             traces.rename(store, old, new)
             records.forget_activity(store)
             file.save()
         belongings.distrust(office.place, old)
         belongings.move_workspace(store, old, new)
-        warnings = belongings.repin(office, crew, old, new)
         warnings += belongings.rename_in_generations(office.place, old, new)
-    warnings += [
-        f"its worktree stays at {member.worktree}, on {member.branch}; its next start makes a new one"
-        for member in crew
-        if member.worktree
-    ]
-    return Change(warnings=warnings + _still_named(file.document, old))
+    return Change(warnings=warnings + _worktrees_left(office, new) + _still_named(file.document, old))
 
 
 def removable(chart: Chart, name: str) -> Node:
@@ -142,21 +135,19 @@ def restore(office: Office, name: str) -> Change:
 
 def purge(office: Office, name: str, only_if: Callable[[Node], bool] = bool) -> Change:
     """It is archived first and leaves the chart last, so an interrupted purge can be run again."""
-    store = office.store
     with locked(office.place.chart) as file:
         node = removable(file.document.chart, name)
         if not only_if(node):
             return Change(made=False)
         Document(file.document.text, office.place.chart).remove(node.name)  # refuse before anything is lost
         cancelled = _archive(office, file, node).cancelled
-        crew = [member for member in members.everyone(store) if member.address.node == node.name]
-        warnings = belongings.repin(office, crew, node.name, "")
+        worktrees = _worktrees_left(office, node.name)
+        with belongings.repinning(office, node.name) as warnings:
+            belongings.distrust(office.place, node.name)
         belongings.delete(office, node.name)
-        belongings.distrust(office.place, node.name)
         file.document.remove(node.name)
         _save(office, file, "agent_purged", node.name)
-    warnings += [f"its worktree stays at {member.worktree}" for member in crew if member.worktree]
-    return Change(warnings=[*warnings, *_still_named(file.document, node.name)], cancelled=cancelled)
+    return Change(warnings=warnings + worktrees + _still_named(file.document, node.name), cancelled=cancelled)
 
 
 def _archive(office: Office, file: ChartFile, node: Node) -> Change:
@@ -206,6 +197,11 @@ def _inside(place: Place, given: str, kind: str, is_kind: Callable[[str], bool])
 def _newly_drawn(before: Chart, names: Sequence[str]) -> list[str]:
     doors = [name for name in names if name in OUTSIDE and name not in before.nodes]
     return [f"{name} is drawn now, so it has only the routes that are drawn" for name in doors]
+
+
+def _worktrees_left(office: Office, name: str) -> list[str]:
+    crew = [member for member in members.everyone(office.store) if member.address.node == name]
+    return [f"its worktree stays at {each.worktree}, on {each.branch}" for each in crew if each.worktree]
 
 
 def _still_named(document: Document, name: str) -> list[str]:
