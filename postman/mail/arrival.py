@@ -31,7 +31,8 @@ def address(store: Store, chart: Chart, draft: Draft) -> Envelope:
     _check_hosts(store, chart, draft, recipient)
     if not (routes.is_trigger(recipient) or _follows_a_request(store, draft, recipient)):
         routes.check_sender(chart, sender)
-        routes.resolve(chart, sender, draft.to, [recipient.team])
+        if routes.resolve(chart, sender, draft.to, [recipient.team]) != [recipient]:
+            raise Refused("unknown_node", "mail between hosts names one recipient")
     if not recipient.member and draft.thread != draft.id and routes.pool_size(chart, recipient) > 1:
         envelope = envelope._replace(recipient=member_in_thread(store, recipient, draft.thread))
     if draft.kind in ("request", "question", "notice"):

@@ -53,19 +53,22 @@ def survey(store: Store, chart: Chart, daemon_running: bool) -> list[Host]:
         if name in heard and name != here:
             state, at, same_chart, text = heard[name]
             state = "silent" if state == "up" and (not daemon_running or now - at > STALE) else state
-            crew = loads(text)
-            host = host._replace(
-                state=state,
-                heard_at=at,
-                silent_s=max(0, int(now - at)),
-                same_chart=bool(same_chart),
-                members=[
-                    Member(Address(*who), state=doing, detail=why) for who, doing, why in crew["members"]
-                ],
-                unread={Address(*who): count for who, count in crew["unread"]},
-            )
+            said = loads(text)
+            unread = {Address(*who): count for who, count in said["unread"]}
+            silent_s = max(0, int(now - at))
+            host = Host(name, state, at, silent_s, bool(same_chart), host.queued, _members(said), unread)
         found.append(host)
     return found
+
+
+def crew(store: Store) -> list[Member]:
+    """The members on the other hosts that are up."""
+    rows = store.rows("SELECT crew FROM hosts WHERE state = 'up'")
+    return [member for (text,) in rows for member in _members(loads(text))]
+
+
+def _members(said: Mapping[str, Any]) -> list[Member]:
+    return [Member(Address(*who), state=state, detail=detail) for who, state, detail in said["members"]]
 
 
 def troubles(store: Store, chart: Chart, status: Status) -> Iterator[Trouble]:

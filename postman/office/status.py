@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from postman.lean import NamedTuple
 from postman.mail import exits, slots
+from postman.office import standstill
 from postman.store import locks, members, outbox, tallies
 from postman.store.address import MAIN, Address
 
@@ -215,13 +216,13 @@ def _open(store: Store, counts: Mapping[Address, Tally], team: str, most: int | 
         return []
     told = store.rows(f"SELECT seq, subject, announced_at FROM messages WHERE seq IN ({chosen})")
     subjects = {seq: (subject, announced_at) for seq, subject, announced_at in told}
-    now = store.now()
+    now, stopped = store.now(), standstill.current(store)
     return [
         OpenRequest(
             *(slot.id, slot.asker.label(team), slot.holder.label(team), subjects[slot.seq][0], slot.stage),
             announced=subjects[slot.seq][1] is not None,
             age_s=max(0, int(now - slot.opened_at)),
-            overdue=slot.due_at is not None and slot.due_at <= now,
+            overdue=slot.due_at is not None and slot.due_at <= stopped.get(slot.holder, now),
             team=slot.holder.team,
         )
         for slot in slots.select(store, f"seq IN ({chosen}) ORDER BY seq")

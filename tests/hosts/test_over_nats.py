@@ -121,7 +121,7 @@ def test_status_shows_each_host_its_nodes_and_a_chart_that_differs(network):
     def worker(host):
         return next(node for node in host.json("status")["nodes"] if node["name"] == "worker")
 
-    until(lambda: (worker(laptop)["state"], worker(laptop)["unread"]) == (worker(builder)["state"], 1))
+    until(lambda: (worker(laptop)["state"], worker(laptop)["unread"]) == ("paused", 1))
     assert worker(laptop)["host"] == "builder" and laptop.hosts()["builder"]["same_chart"]
     assert "gpu has never been heard" in problem(laptop, "host_silent")
     builder.redraw(EDGES + "\nworker --- newcomer")

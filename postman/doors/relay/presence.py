@@ -9,9 +9,10 @@ from postman.doors.relay import wire
 from postman.doors.relay.wire import Heartbeat
 from postman.mail import exits
 from postman.office.status import STATES
-from postman.store import members, tallies
+from postman.store import members, pauses, tallies
 from postman.store.address import Address
 from postman.store.database import Store
+from postman.store.members import Member
 from postman.text import one_line
 
 BEAT = 5.0
@@ -39,7 +40,12 @@ def heartbeat(store: Store, chart: Chart, here: str) -> Heartbeat:
     def own(address: Address) -> bool:
         return exits.host_of(chart, chart.node(*address[:2])) == here
 
-    crew = [each for each in members.everyone(store) if own(each.address)]
+    crew, paused = [each for each in members.everyone(store) if own(each.address)], pauses.everyone(store)
+    seated = {each.address[:2] for each in crew}
+    for team in sorted({address.team for address in paused}):  # a node with no pane can be paused too
+        nodes = [Address(team, node.name) for node in chart.agents(team) if (team, node.name) not in seated]
+        crew += [Member(node) for node in nodes if own(node) and pauses.covers(paused, node)]
+    crew = [each._replace(state="paused") if pauses.covers(paused, each.address) else each for each in crew]
     counts = tallies.by_node(store).items()
     return Heartbeat(
         members=[[each.address, each.state, each.detail] for each in crew],
@@ -82,6 +88,8 @@ class Presence:
             for host, (state, same, crew) in news.items():
                 row = (host, state, self._peers[host].heard_at, same, crew)
                 self.store.run("INSERT OR REPLACE INTO hosts VALUES (?, ?, ?, ?, ?)", *row)
+            if changed:
+                self.store.afterwards(self.store.folder.ring)
         self._written, self._written_at = news, now
 
 

@@ -54,16 +54,17 @@ async def stay_connected(office: Office, gate: Gate) -> None:
 
 async def _reconnect(office: Office, gate: Gate) -> None:
     store, pause, said = office.store, 0.0, ""
+    presence.forget_everyone(store)
     while True:
         relay = settings.in_force(gate.settings, office.chart)
         here = exits.known_host(store, office.chart)
         server, started = Server(relay, here), time.monotonic()
-        presence.forget_everyone(store)
         try:
             await Session(office, server).run()
         except NameTaken:
             break
         except (errors.Error, OSError) as error:
+            presence.forget_everyone(store)
             message = f"mail for other hosts waits: {', '.join(relay.urls)} {server.cause(error)}"
             problems.report(store, "relay", [Trouble("relay_down", message)])
             if message != said:

@@ -1,0 +1,62 @@
+"""A host's name, where nodes live, and faults in the front matter."""
+
+import pytest
+
+from tests.hosts.network import EDGES, PROFILES
+
+RELAY = "relay:\n  url: nats://127.0.0.1:1"
+
+
+def test_a_machine_that_is_none_of_the_hosts_says_so_and_sends_nothing(project):
+    project.draw(EDGES, RELAY, **PROFILES)
+    assert "postman host NAME" in project("send", "--as", "boss", "--to", "worker", "-m", "hi", code=2).err
+    assert "postman host NAME" in project.problems()["unknown_host"]
+    assert "builder, gpu, laptop" in project("host", "desktop", code=2).err
+    assert project.json("host", "Laptop") == {"host": "laptop", "nodes": ["boss", "clerk"]}
+
+
+def test_the_daemon_writes_its_name_down_for_shells_that_lack_it(project, monkeypatch):
+    project.draw(EDGES, RELAY, **PROFILES)
+    monkeypatch.setenv("POSTMAN_HOST", "builder")
+    project.start_daemon()
+    monkeypatch.delenv("POSTMAN_HOST")
+    assert project.json("host")["host"] == "builder"
+    assert "postman stop" in project("host", "gpu", code=2).err
+
+
+def test_a_node_sends_only_from_its_own_host(laptop):
+    assert (
+        "worker lives on builder" in laptop("send", "--as", "worker", "--to", "boss", "-m", "hi", code=3).err
+    )
+
+
+def test_mail_for_another_host_waits_in_the_outbox_before_the_relay_is_trusted(project):
+    project.draw(EDGES, RELAY, trusted=False, **PROFILES)
+    project("host", "laptop")
+    project("send", "--as", "boss", "--to", "worker", "-m", "hi")
+    assert project.json("status")["outbox"] == [{"door": "relay", "to": "builder", "queued": 1}]
+
+
+def test_without_relay_every_node_is_on_this_machine(project):
+    project.draw(EDGES, **PROFILES)
+    project("send", "--as", "boss", "--to", "worker", "-m", "hi")
+    assert project.json("pop", "--as", "worker")["body"] == "hi" and project.json("status")["hosts"] == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "profiles", "cause"),
+    [
+        ("relay:\n  prefix: shop", {}, "has no `url`"),
+        ("relay:", {}, "has no `url`"),
+        ("relay:\n  url: http://127.0.0.1", {}, "must be like nats://"),
+        ("relay:\n  url: nats://127.0.0.1:port", {}, "must be like nats://"),
+        ("relay:\n  url: nats://me:hunter2@127.0.0.1", {}, "POSTMAN_RELAY_PASSWORD"),
+        (f"{RELAY}\n  prefix: a.b", {}, "`prefix`"),
+        (RELAY, {"worker": "host: build.example.org"}, "the `host` of `worker`"),
+        (RELAY, {"boss": "count: 1"}, "give `boss` a `host`"),
+    ],
+)
+def test_check_names_what_is_wrong(project, settings, profiles, cause):
+    project.draw(EDGES, settings, trusted=False, **PROFILES | profiles)
+    said = project("check", code=2).err
+    assert cause in said and "hunter2" not in said
