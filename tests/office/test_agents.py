@@ -10,6 +10,7 @@ from postman.office import generations, trust
 from postman.store import search
 from postman.store.problems import reported
 from tests.project import TEAM, Clock
+from tests.waiting import until
 
 
 def send(project, sender, to, body, *flags):
@@ -260,6 +261,18 @@ def test_a_running_agent_keeps_its_pane_and_its_voice_through_a_rename(project, 
 
     project("agent", "rm", "coder", "--purge", "--yes")
     assert tmux("display", "-p", "-t", pane, "#{@postman_name}") == ""
+
+
+def test_up_starts_a_new_agent_in_its_base_dir_and_a_rename_reaches_its_window(project, tmux):
+    project.draw("boss")
+    (project.path / "docs").mkdir()
+    project("agent", "new", "scribe", "--base-dir", "docs")
+    project("up", "--detach")
+    project("agent", "rename", "scribe", "writer")
+    [pane] = project.json("agent", "show", "writer")["panes"]
+    assert tmux("display", "-p", "-t", pane, "#W") == "writer"
+    folder = str(project.path / "docs")
+    until(lambda: tmux("display", "-p", "-t", pane, "#{pane_current_path}") == folder, "its shell to start")
 
 
 def test_a_remote_agent_keeps_its_token_through_a_rename(project):

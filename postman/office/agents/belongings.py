@@ -14,7 +14,7 @@ from postman.office.office import Office
 from postman.office.place import Place, pin
 from postman.panes import roster
 from postman.panes.roster import Pane
-from postman.panes.server import Server
+from postman.panes.server import Server, literal
 from postman.store import search, traces
 from postman.store.address import fold
 from postman.store.database import Store
@@ -152,9 +152,12 @@ def repinning(office: Office, old: str, new: str = "") -> Iterator[list[str]]:
 def _repin(office: Office, pane: Pane, old: str, new: str) -> None:
     if not pane.pin or pane.pin.home != office.place.home or pane.pin.name.partition("#")[0] != old:
         return
+    server = Server(pane.socket)
     if new:
         renamed = pane.pin._replace(name=new + pane.pin.name.removeprefix(old))
-        Server(pane.socket).run(*roster.pinning(pane.id, renamed))
+        server.run(*roster.pinning(pane.id, renamed))
+        if pane.made and server.run(["display-message", "-p", "-t", pane.id, "#W"]) == [pane.pin.name]:
+            server.run(["rename-window", "-t", pane.id, literal(renamed.name)])
     else:
-        Server(pane.socket).run(*roster.unpinning(pane.id))
+        server.run(*roster.unpinning(pane.id))
         pin(pane.server, pane.id, None)
