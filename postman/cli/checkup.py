@@ -19,16 +19,14 @@ from postman.errors import BadInput, PostmanError
 from postman.lean import loads
 from postman.mail import copies
 from postman.mail import message as messages
-from postman.office import launch, trust, turn_hooks
+from postman.office import binding, launch, seating, trust, turn_hooks
 from postman.office.loading import located
 from postman.office.office import Office
 from postman.office.place import Place
-from postman.panes.roster import roster
-from postman.panes.server import Server
 from postman.runtimes import NAMES
 from postman.runtimes.runtime import Runtime
 from postman.store import locks, members, sessions
-from postman.store.address import Address, fold, parse
+from postman.store.address import Address
 from postman.text import counted
 
 OLDEST_TMUX = (3, 2, "a")
@@ -141,23 +139,17 @@ def _daemon(office: Office) -> Findings:
 
 
 def _titles(office: Office) -> Findings:
-    home, team = office.place.home, office.team
-    names = {node.name for node in office.chart.agents(team)}
-    panes = roster(Server(), home)
-    bound = [
-        (pane, parse(pane.pin.name, team).node)
-        for pane in panes
-        if pane.pin and pane.pin[1:3] == (home, team)
-    ]
-    for pane, node in bound:
-        if (title := fold(pane.title)) in names - {node}:
-            fix = f"postman bind {title} --pane {pane.id}, or bind it as {node} again"
-            yield Finding("error", f"pane {pane.id} is bound to {node}, but titled {title}", fix)
-    if missing := sorted(names - {node for _, node in bound}):
+    cast = binding.cast_of(office)
+    plan = seating.seat(binding.panes(office), office.place.home, cast)
+    for trouble in plan.troubles:
+        message, _, fix = trouble.message.rpartition("; ")
+        yield Finding("error", message, fix)
+    wanted = [each for node in cast(office.team).values() for each in seating.places(office.team, node)]
+    if missing := [each.label(office.team) for each in wanted if each not in plan.seats]:
         yield Finding(
             "warning", f"no pane for {', '.join(missing)}", "postman up, or postman bind NODE in a pane"
         )
-    yield Finding("ok", f"{counted(len(bound), 'pane')} bound")
+    yield Finding("ok", f"{counted(len(plan.seats), 'pane')} bound")
 
 
 def _runtimes(office: Office) -> Iterator[tuple[Address, Runtime]]:

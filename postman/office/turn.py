@@ -5,6 +5,7 @@ from __future__ import annotations
 from postman.chart.model import TURN_EVENTS
 from postman.lean import dumps, loads
 from postman.mail import inbox, slots
+from postman.office import loops
 from postman.runtimes.wire import Answer
 from postman.store import journal, pauses, sessions, tallies
 from postman.text import counted, one_line
@@ -12,8 +13,9 @@ from postman.text import counted, one_line
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from postman.mail.message import Message
+    from postman.office import loops
     from postman.office.office import Office
-    from postman.runtimes.wire import Call
+from postman.runtimes.wire import Call
 
 READ_IT = "Read it with: postman pop"
 PAUSED = "postman: a person has paused you. End your turn now, with no more tool calls; you will be woken."
@@ -75,14 +77,18 @@ class _Turn:
 
     def note_session(self) -> None:
         call, known = self.call, sessions.get(self.store, self.me)
-        changes = {"asking": one_line(call.tool or "a tool", 60) if call.moment == "permission" else ""}
+        changes = {
+            "asking": one_line(f"it asks to use {call.tool or 'a tool'}", 60)
+            if call.moment == "permission"
+            else ""
+        }
         if call.moment == "session_start" and call.session != known.id:
             changes |= {"id": "", "transcript": ""}  # a CLI cannot resume a conversation that had no turn
         elif call.session and not call.subagent and call.moment not in ("session_start", "session_end"):
             changes |= {"agent": call.agent, "id": call.session, "transcript": call.transcript}
         sessions.update(self.store, self.me, **changes)
         if call.moment == "permission":
-            journal.record(self.store, self.office.actor, "needs_person", tool=changes["asking"])
+            journal.record(self.store, self.office.actor, "needs_person", tool=one_line(call.tool, 60))
 
     def briefing(self) -> str:
         from postman.office import briefing
@@ -103,7 +109,7 @@ class _Turn:
         for index, message in enumerate(inbox.waiting(self.store, self.chart, self.me)):
             if index == LOOK_AHEAD or (self.call.moment == "after_tool" and not message.urgent):
                 break
-            if not message.quiet:
+            if not message.quiet and loops.not_before(self.store, message) <= self.store.now():
                 found.append(message)
         return found
 

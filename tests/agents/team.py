@@ -18,7 +18,7 @@ from tests.agents import homes
 from tests.agents.model import Model
 from tests.waiting import until
 
-PATIENCE = 45
+PATIENCE = 120
 QUIT = {"claude": "/exit", "codex": "/quit", "gemini": "/quit", "opencode": "/exit"}
 # A plain program that pops when nudged. Once it has, the daemon has seen all the mail sent before.
 WITNESS = "command: 'while printf \"> \"; read line; do postman pop; done'\nwake: type"
@@ -149,7 +149,8 @@ class Team:
         self.answered(id)
 
     def wait(self, condition, what="the condition", timeout=PATIENCE):
-        return until(condition, lambda: f"{what}\n{self.report()}", timeout)
+        """Most conditions cost a tmux call, so they are tried sparingly: the agents need the processor."""
+        return until(lambda: condition() or time.sleep(0.08), lambda: f"{what}\n{self.report()}", timeout)
 
     def report(self):
         panes = self.tmux("list-panes", "-a", "-F", "#{pane_id}", check=False).split()

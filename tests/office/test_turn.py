@@ -102,7 +102,7 @@ def test_a_paused_agent_is_told_to_stop_and_is_let_stop(project, hook):
 def test_a_permission_request_is_noted_and_left_to_the_person(project, hook):
     store = project.office().store
     assert hook("PermissionRequest", tool_name="Bash") == {}
-    assert sessions.get(store, WORKER).asking == "Bash"
+    assert sessions.get(store, WORKER).asking == "it asks to use Bash"
     hook("PostToolUse")
     assert sessions.get(store, WORKER).asking == ""
 

@@ -5,7 +5,7 @@ CREATE TABLE sessions (
     cwd TEXT NOT NULL,  -- where it was launched; some CLIs resume only from there
     id TEXT NOT NULL,  -- empty until the conversation has had a turn
     transcript TEXT NOT NULL,
-    asking TEXT NOT NULL,  -- the tool for which it asks a person's permission
+    asking TEXT NOT NULL,  -- what it asks a person's permission for, in words
     pushes TEXT NOT NULL,  -- JSON: how often each message has kept a turn from ending
     PRIMARY KEY (team, node, member)
 ) WITHOUT ROWID;
