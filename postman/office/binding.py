@@ -76,6 +76,7 @@ def settle(office: Office, seen: Sequence[Pane] | None = None, by: Actor | None 
         if pane.pin != (pin := pin_for(office, address)):
             Server(pane.socket).run(*roster.pinning(pane.id, pin))
     _record(office, plan, by or postman_itself())
+    _forget_former_members(office, cast)
     return plan
 
 
@@ -172,6 +173,14 @@ def _record(office: Office, plan: Seating, by: Actor) -> None:
             if had.get(address) != has.get(address):
                 _move(office, by, address, *has.get(address, ("", "")))
         announce_change(office)
+
+
+def _forget_former_members(office: Office, cast: Cast) -> None:
+    """A node's `count` has changed, so it has no such member any more."""
+    for row in members.everyone(office.store):
+        node = cast(row.address.team).get(row.address.node)
+        if node and row.address not in seating.places(row.address.team, node):
+            members.remove(office.store, row.address)
 
 
 def _move(office: Office, by: Actor, address: Address, server: str, pane: str) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from postman.errors import Refused
 from postman.mail import exits
 from postman.office import binding, launch, place, seating
+from postman.office.caller import AGENT_VARIABLES
 from postman.office.office import Office
 from postman.panes import layout
 from postman.panes.occupant import look
@@ -19,14 +20,7 @@ from postman.store import journal, members, pauses
 from postman.store.address import MAIN, Address
 
 # They describe whoever ran `up`, and would mislead the agents about who they are.
-_OF_THE_CALLER = (
-    "POSTMAN_NODE",
-    "POSTMAN_TEAM",
-    "POSTMAN_AGENT",
-    "CLAUDECODE",
-    "CLAUDE_CODE_SESSION_ID",
-    "CODEX_THREAD_ID",
-)
+_OF_THE_CALLER = ("POSTMAN_NODE", "POSTMAN_TEAM", "POSTMAN_AGENT", *AGENT_VARIABLES)
 
 
 class Opened(NamedTuple):

@@ -26,10 +26,9 @@ class NoServer(MachineFault):
 class Server:
     def __init__(self, socket: str = "") -> None:
         """Without a socket, the server that a plain `tmux` would use from here."""
-        usual = usual_socket(os.environ)
-        self.socket = socket or usual
+        self.socket = socket or usual_socket(os.environ)
         # tmux makes the default socket's folder only when it is left to find that socket by itself.
-        self._tmux = libtmux.Server(socket_path=None if self.socket == usual else self.socket)
+        self._tmux = libtmux.Server(socket_path=socket or None)
 
     @property
     def absent(self) -> bool:

@@ -37,6 +37,10 @@ def update(store: Store, address: Address, **changes: object) -> None:
         store.afterwards(store.folder.ring)
 
 
+def remove(store: Store, address: Address) -> None:
+    store.run("DELETE FROM members WHERE team = ? AND node = ? AND member = ?", *address)
+
+
 def everyone(store: Store) -> list[Member]:
     return _select(store, "1")
 

@@ -87,6 +87,8 @@ def test_members_keep_their_numbers_as_a_pool_grows_and_shrinks(project, tmux):
     assert seats(project) == {"worker#1": first, "worker#3": third}
     project.draw(worker="count: 1")
     assert seats(project) == {"worker": first}
+    [worker] = [node for node in project.json("status")["nodes"] if node["name"] == "worker"]
+    assert [member["name"] for member in worker["members"]] == ["worker"]
 
 
 def test_a_pane_whose_node_has_left_the_chart_is_not_taken_for_a_person(project, tmux, enter):

@@ -1,3 +1,5 @@
+import os
+
 from postman.cli.call import Call
 from postman.cli.verb import Flag, verb
 
@@ -14,4 +16,6 @@ def bind(call: Call, node: str, pane: str | None) -> None:
 
     member, bound = binding.bind(call.office, node, pane, running.named_team(call))
     data = running.described(member, bound)
+    if not pane and os.environ.get("POSTMAN_NODE", data["name"]) != data["name"]:
+        call.warn("POSTMAN_NODE is set here and comes before the pin; run `unset POSTMAN_NODE`")
     call.result(data, f"pane {bound.id} is {data['name']}, in team {member.team}")

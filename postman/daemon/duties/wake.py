@@ -22,7 +22,8 @@ class Wake(Duty):
         self._woken, self._ready, self._ending = threading.Event(), threading.Event(), threading.Event()
         self._fault: Exception | None = None
         self._heard = time.monotonic()
-        self._thread = threading.Thread(target=self._serve, daemon=True)
+        own = Office(office.place, MAIN, door="daemon", clock=self.store.now)
+        self._thread = threading.Thread(target=self._serve, args=[own], daemon=True)
         self._thread.start()
         self._ready.wait(STUCK)  # so that a daemon that is ready has seen its panes
 
@@ -39,8 +40,8 @@ class Wake(Duty):
         self._woken.set()
         self._thread.join(STUCK)
 
-    def _serve(self) -> None:
-        with Office(self.office.place, MAIN, door="daemon", clock=self.store.now) as office:
+    def _serve(self, office: Office) -> None:
+        with office:
             waker = Waker(office, self._woken.set)
             while not self._ending.is_set():
                 self._woken.clear()

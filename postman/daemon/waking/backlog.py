@@ -25,29 +25,26 @@ def loud(store: Store, node: Address) -> list[Message]:
 
 
 def shares(
-    store: Store, mail: Sequence[Message], crew: Sequence[Seat], free: Sequence[Seat]
+    store: Store, mail: Sequence[Message], crew: Sequence[Seat], free: Sequence[Seat], now: float
 ) -> Mapping[Address, list[Message]]:
     """Each member's own mail, and the pool's dealt out among the `free`, so that one message wakes one."""
     mail = [message for message in mail if not inbox.spoken_for(store, message)]
     if not crew[0].address.member:
         return {crew[0].address: mail}
-    size = crew[0].profile.size
     mine = {
         seat.address: [each for each in mail if each.recipient.member == seat.address.member] for seat in crew
     }
-    pooled = [message for message in mail if not 0 < message.recipient.member <= size]
+    pooled = [message for message in mail if not 0 < message.recipient.member <= crew[0].profile.size]
+    able = [seat for seat in crew if pooled and not seat.gone and seat.limited_at is None]
     takers = [seat for seat in free if pooled and inbox.takes_pool_mail(store, seat.address)]
     takers.sort(key=lambda seat: (seat.pace.unheeded, tallies.of(store, seat.address).owes, seat.address))
     unshared = list(takers)
     for message in pooled:
-        # A member that was told of it keeps it, until it has let two nudges pass.
-        told = [
-            seat
-            for seat in crew
-            if message.seq in seat.pace.told and not seat.gone and seat.pace.unheeded < 2
-        ]
-        for seat in (told or unshared or takers or [each for each in crew if not each.gone])[:1]:
-            mine[seat.address].append(message)
+        told = [seat for seat in crew if message.seq in seat.pace.told]
+        coming = [seat for seat in told if not seat.gone and seat.pace.is_awaited(now)]
+        for seat in (coming or unshared or takers or able)[:1]:
+            news = bool(told) and message.seq not in seat.pace.told  # another member has let it lie
+            mine[seat.address].append(message._replace(announced_at=None) if news else message)
             unshared = [each for each in unshared if each is not seat]
     return mine
 

@@ -47,6 +47,10 @@ class Pace:
         latest = max(self.last, *(message.announced_at or 0 for message in mail))
         return latest + AFTER_SILENCE[max(0, self.unheeded - 1)]
 
+    def is_awaited(self, now: float) -> bool:
+        """Whether it was nudged so lately that it is probably about to read."""
+        return bool(self.unheeded) and now < self.last + AFTER_SILENCE[0]
+
     @property
     def given_up(self) -> bool:
         return self.unheeded > len(AFTER_SILENCE)

@@ -109,7 +109,7 @@ class Waker:
                 free = [seat for seat in free if seat.address not in self.flights]
                 waiting = [message for message in unread if message.seq not in flying]
                 waiting = [message for message in waiting if loops.not_before(self.store, message) <= now]
-                self._mail |= backlog.shares(self.store, waiting, crew, free)
+                self._mail |= backlog.shares(self.store, waiting, crew, free, now)
 
     def _is_watched(self, seat: Seat, now: float) -> bool:
         if seat.looked_at == -inf or (self._state(seat) == "starting" and now - seat.arrived < EAGER):

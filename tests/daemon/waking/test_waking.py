@@ -218,6 +218,17 @@ def test_pool_mail_that_one_member_ignores_goes_to_another(rig):
     rig.until(lambda: second.lines, step=31)
 
 
+def test_what_a_busy_member_has_left_of_the_pools_mail_goes_to_the_next_that_is_free(rig):
+    rig.draw("count: 2")
+    first, second = rig.agent(), rig.agent("busy")
+    rig.send(reply_required=True), rig.send(reply_required=True)
+    rig.until(lambda: nudges(rig))
+    first.order("busy")
+    rig.pop("worker#1")
+    second.order("idle")
+    rig.until(lambda: second.lines == [MAIL])
+
+
 def test_a_request_whose_holder_has_gone_can_be_given_back_to_the_pool(rig, project):
     rig.draw("count: 2")
     first, second = rig.agent(), rig.agent()
