@@ -1,5 +1,6 @@
 import pytest
 
+from tests.doors.callers import TOKENS, Doors
 from tests.doors.serving import Recorder
 
 
@@ -15,3 +16,13 @@ def recorder():
     yield make
     for server in made:
         server.close()
+
+
+@pytest.fixture
+def doors(project, monkeypatch):
+    """The four-role chart with the MCP and A2A doors, and two callers at each."""
+    for name, token in TOKENS.items():
+        monkeypatch.setenv(f"{name.upper()}_TOKEN", token)
+    made = Doors(project)
+    yield made
+    made.close()
