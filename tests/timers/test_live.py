@@ -1,0 +1,47 @@
+"""The timers beside real panes."""
+
+import time
+
+from postman.daemon.duties.timers import Timers
+from postman.demo import story
+from postman.demo.stage import staged
+from postman.office import place
+from postman.office.office import Office
+from postman.store import events
+from tests.panes.stand_in import StandIn
+from tests.waiting import until
+
+
+def test_the_demo_raises_no_false_alarm_though_it_stands_an_hour_at_each_step():
+    kinds = set()
+    with staged(0.0) as (stage, _), Office(place.find(str(stage.project / "postman.md"))) as office:
+
+        def an_hour_later(_line=""):
+            if office.store.value("SELECT count(*) FROM pauses"):
+                for later in (0, 30, 3600):
+                    office.store.now = lambda later=later: time.time() + later
+                    timers.tick(office.store.now())
+            kinds.update(problem.kind for problem in office.status().problems)
+
+        timers = Timers(office, lambda: None)
+        story.play(stage, an_hour_later, lambda _: None)
+        an_hour_later()
+        happened = {event.event for event in events.after(office.store, 0)}
+    assert kinds == {"dead_letters", "mail_for_human"}  # the refused send, and the answer
+    assert "answered" in happened and not happened & {"reminded", "escalated", "deadlock", "loop"}
+
+
+def test_a_loop_s_mail_wakes_nobody_but_other_mail_does(project, tmux, tmp_path):
+    project.draw(worker="wake: type\nprompt: '^> ?$'")
+    for _ in range(8):
+        project.office("worker").send("reviewer", "Thanks!")
+        project.office("reviewer").send("worker", "Thank you!")
+    project.start_daemon()
+    until(lambda: "loop" in project.problems())
+    agent = StandIn(tmp_path).open(tmux)
+    project("bind", "worker", "--pane", agent.pane)
+    project.office("orchestrator").send("worker", "Real work")
+    until(lambda: agent.lines)
+    store = project.office().store
+    announced = "SELECT subject FROM messages WHERE announced_at IS NOT NULL"
+    assert until(lambda: store.rows(announced)) == [("Real work",)]
