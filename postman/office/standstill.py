@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from postman.office import hosts
 from postman.store import members, pauses
 from postman.store.address import Address
 
@@ -19,13 +20,17 @@ def holders(store: Store) -> list[Address]:
 
 def current(store: Store) -> dict[Address, float]:
     """When the clock stopped, for each holder whose clock stands still."""
-    paused, crew = pauses.everyone(store), members.everyone(store)
-    if not paused and not any(each.state == "limited" for each in crew):
+    paused = pauses.everyone(store)
+    crew = [
+        (each.address, each.state == "limited") for each in members.everyone(store) if each.state != "no_pane"
+    ]
+    crew += [(each.address, each.state in ("limited", "paused")) for each in hosts.crew(store)]
+    if not paused and not any(still for _, still in crew):
         return {}
     noted, stopped = _noted(store), {}
     for holder in holders(store):
         times = [since for address, since in paused.items() if pauses.covers([address], holder)]
-        if {each.state for each in crew if holder.includes(each.address)} == {"limited"}:
+        if {still for member, still in crew if holder.includes(member)} == {True}:
             times.append(store.now())
         if times:
             stopped[holder] = noted.get(holder, min(times))

@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 
@@ -106,6 +107,20 @@ def test_a_deadline_and_its_escalation_stand_still(night, how):
     assert not told(night)
     night.after(600)
     assert told(night) == ["messenger"]
+
+
+@pytest.mark.parametrize("how", ["paused", "limited"])
+def test_a_deadline_stands_still_for_a_holder_on_another_host(night, how):
+    def hear(state, seconds):
+        crew = json.dumps({"members": [[WORKER, state, ""]], "unread": []})
+        night.store.run("REPLACE INTO hosts VALUES ('lab', 'up', ?, 1, ?)", night.clock.now, crew)
+        night.after(1), night.after(seconds)
+
+    night.ask("orchestrator", "worker", due=100)
+    hear(how, 3600), hear("working", 90)
+    assert not told(night)
+    night.after(10)
+    assert told(night) == ["orchestrator"]
 
 
 def test_pause_and_resume_move_a_deadline_with_no_daemon(project, night):

@@ -12,9 +12,14 @@ from tests.panes.stand_in import StandIn
 from tests.waiting import until
 
 
-def test_the_demo_raises_no_false_alarm_though_it_stands_an_hour_at_each_step():
+def _office_of(stage, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", stage.env["XDG_STATE_HOME"])
+    return Office(place.find(str(stage.project / "postman.md")))
+
+
+def test_the_demo_raises_no_false_alarm_though_it_stands_an_hour_half_way(monkeypatch):
     kinds = set()
-    with staged(0.0) as (stage, _), Office(place.find(str(stage.project / "postman.md"))) as office:
+    with staged(0.0) as (stage, _), _office_of(stage, monkeypatch) as office:
 
         def an_hour_later(_line=""):
             if office.store.value("SELECT count(*) FROM pauses"):
