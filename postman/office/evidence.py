@@ -98,6 +98,15 @@ def records(office: Office, ids: Sequence[str]) -> list[dict[str, Any]]:
     return [get(office.store, id).to_json(office.store) for id in unique]
 
 
+def prune(store: Store, before: float) -> None:
+    """Remove the old records that no remaining message carries, and their output."""
+    carried = "SELECT ifnull(json_extract(value, '$.id'), '') FROM messages, json_each(details, '$.evidence')"
+    old = f"FROM runs WHERE at < ? AND id NOT IN ({carried})"
+    for id, *by in store.rows(f"SELECT id, team, node, member {old}", before):
+        store.folder.remove(_file(Address(*by), id))
+    store.run(f"DELETE {old}", before)
+
+
 def git_state(folder: str) -> tuple[str | None, bool | None]:
     """The commit, and whether anything differs from it."""
     git = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--no-ahead-behind"]

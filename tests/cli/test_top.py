@@ -123,7 +123,12 @@ async def test_a_person_writes_a_first_task_to_the_entry(project):
         await sees(pilot, "messenger")
         await pilot.press("a", "c", "p", "enter", "w")  # with no row, only `w` does anything
         await sees(pilot, "your message")
-        await pilot.press(*"quick", "ctrl+s")
+        await sees(pilot, "to: messenger")
+        await pilot.press(*"quick", "tab", "space")
+        await sees(pilot, "▐ ▌ reply required")
+        await pilot.press("space")
+        await sees(pilot, "▐x▌ reply required")
+        await pilot.press("ctrl+s")
         await sees(pilot, "1 open request")
     assert project.json("pop", "--as", "messenger")["body"] == "quick"
 

@@ -118,3 +118,34 @@ def test_long_and_binary_output_is_bounded(project, monkeypatch):
     monkeypatch.setattr(evidence, "OUTPUT_LIMIT", 1000)
     made = record(project, r"head -c 5000 /dev/zero | tr '\0' '\377'; printf end")
     assert (made["output"], os.path.getsize(made["file"])) == ("…end", 1000)
+
+
+def test_pruning_keeps_the_records_that_mail_still_carries(project):
+    carried, loose = record(project, "echo a"), record(project, "echo b")
+    id = project.office("reviewer").send("worker", "test it", reply_required=True).ids[0]
+    worker = project.office("worker")
+    worker.reply(id, "done", evidence=[carried["id"]])
+    evidence.prune(worker.store, worker.store.now() - 3600)
+    assert os.path.exists(loose["file"])
+    evidence.prune(worker.store, worker.store.now() + 1)
+    assert [os.path.exists(each["file"]) for each in (carried, loose)] == [True, False]
+    assert worker.store.rows("SELECT id FROM runs") == [(carried["id"],)]
+
+
+def test_arguments_that_are_not_utf8_are_run_and_replayed_unchanged(project):
+    made = record(project, "printf %s '\udcff' | od -An -tx1")
+    again = project("run", "--as", "worker", "--json", "--replay", made["id"]).json
+    assert made["output"].split() == again["output"].split() == ["ff"]
+
+
+def test_a_renamed_agent_keeps_its_evidence_and_a_purged_one_leaves_no_words(project):
+    id = record(project, "echo kept")["id"]
+    project.office("reviewer").send("worker", "xyzzysecret")
+    assert project.json("search", "xyzzysecret")["messages"]
+    project("agent", "rename", "worker", "builder", "--as", "human")
+    office = project.office()
+    assert Path(evidence.records(office, [id])[0]["file"]).read_text() == "kept\n"
+    project("agent", "rm", "builder", "--purge", "--yes", "--as", "human")
+    assert office.store.rows("SELECT id FROM runs") == []
+    # In another process: closing the store's file here would drop this one's locks.
+    assert subprocess.run(["grep", "-rl", "yzzysecret", project.home], capture_output=True).stdout == b""
