@@ -28,7 +28,9 @@ def piloted(test):
 
 
 def top(project, size=(100, 24)):
-    return Top(Desk(project.office("human"), "human")).run_test(size=size, notifications=True)
+    app = Top(Desk(project.office("human"), "human"))
+    app.NOTIFICATION_TIMEOUT = 600  # so that a slow machine misses none
+    return app.run_test(size=size, notifications=True)
 
 
 def screen(pilot):
@@ -125,7 +127,7 @@ async def test_a_person_writes_a_first_task_to_the_entry(project):
         await sees(pilot, "your message")
         await sees(pilot, "to: messenger")
         await pilot.press(*"quick", "tab", "space")
-        await sees(pilot, "▐ ▌ reply required")
+        await sees(pilot, "▐▌ reply required")  # a screenshot leaves the blank out
         await pilot.press("space")
         await sees(pilot, "▐x▌ reply required")
         await pilot.press("ctrl+s")

@@ -135,7 +135,8 @@ class Board(Screen[None]):
 
     def action_tab(self, name: str) -> None:
         self.tabs.active = name
-        self.list.focus()
+        self.set_focus(self.list)
+        self.look()  # now, because the next key may be meant for this list
 
     def action_turn(self, step: int) -> None:
         self.action_tab(TABS[(TABS.index(self.tabs.active) + step) % len(TABS)])
@@ -182,7 +183,7 @@ class Board(Screen[None]):
             if row := row or self.chosen:
                 self._tell(action(row))
         except (PostmanError, OSError) as error:
-            self.notify(visible(explained(error).message), severity="error", markup=False, timeout=10)
+            self.notify(visible(explained(error).message), severity="error", markup=False)
 
     def _tell(self, news: str | None) -> None:
         if news:
@@ -210,6 +211,7 @@ class Board(Screen[None]):
 class Top(App[None]):
     CSS_PATH = "top.tcss"
     ENABLE_COMMAND_PALETTE = False
+    NOTIFICATION_TIMEOUT = 8
     TITLE = "postman top"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False)]
 
