@@ -14,7 +14,7 @@ from postman.mail.letter import letter
 def thread(call: Call, id: str, full: bool) -> None:
     """Print a conversation, oldest first, without marking it read."""
     store = call.office.store
-    found = messages.thread(store, messages.get(store, id).thread)
+    found = messages.thread(store, messages.in_thread(store, id).thread)
     if call.json:
         write_json({"messages": [letter(store, each).to_json() | {"state": each.state} for each in found]})
         return
