@@ -46,13 +46,13 @@ echo "nats-server listens at $url"
 
 for host in builder laptop; do
   sed "s|nats://127.0.0.1:4222|$url|" "$example/postman.md" >"$scratch/$host/postman.md"
-  on $host postman trust --yes >/dev/null
+  on $host postman trust --yes >"$scratch/trusted" 2>&1 || { cat "$scratch/trusted" >&2; exit 1; }
   show $host host $host
   show $host up --detach
 done
 
 show laptop ask --timeout 2m -m "Make greet() reject empty names." >"$scratch/answer"
 cat "$scratch/answer"
-thread=$(sed -n 's/^thread: *//p' "$scratch/answer" | tr -d '"')
+thread=$(sed -n 's/^in_reply_to: *//p' "$scratch/answer" | tr -d '"')
 show builder thread "$thread"
 show laptop status

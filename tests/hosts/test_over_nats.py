@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import signal
 import subprocess
 
 import nats
@@ -156,6 +157,21 @@ def test_of_two_that_start_together_exactly_one_is_refused(network):
     [kept] = [twin for twin in twins if twin is not refused]
     id = laptop.send("boss", "worker", "for one of you")
     assert kept.pop("worker", wait=60)["id"] == id
+
+
+def test_a_daemon_that_slept_while_its_name_was_taken_gets_it_back_with_the_mail(network):
+    laptop, builder = network.running("laptop", "builder")
+    twin = network.host("builder", folder="twin")
+    builder.daemon.send_signal(signal.SIGSTOP)
+    try:
+        twin.start()
+        until(lambda: twin.hosts()["laptop"]["state"] == "up")
+        id = laptop.send("boss", "worker", "meanwhile")
+        until(lambda: twin.message(id) and not laptop.queued())
+    finally:
+        builder.daemon.send_signal(signal.SIGCONT)
+    problem(twin, "host_taken")
+    assert builder.pop("worker", wait=60)["id"] == id
 
 
 def test_the_example_permissions_keep_a_host_to_its_own_subject(network):

@@ -35,6 +35,7 @@ class Server:
         self.client = Client()
         self.jetstream = self.client.jetstream(timeout=10)
         self.last_error: Exception | None = None
+        self._inbox = ""
 
     async def connect(self, on_fault: Callable[[Exception], None]) -> None:
         """It does not reconnect by itself: each connection claims the name and looks for the stream anew."""
@@ -53,6 +54,7 @@ class Server:
             self.relay.urls,
             name=f"postman {self.here}",
             inbox_prefix=self.relay.inbox(self.here),
+            no_echo=True,
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
@@ -65,17 +67,27 @@ class Server:
         )
         connected = True
 
-    async def claim(self) -> bool:
-        """Take this host's name, unless another daemon answers to it. A dead one's connection may linger."""
+    async def claim(self, run: str) -> bool:
+        """Take this host's name, unless another daemon answers to it. A dead one's connection may linger.
+
+        Each listens before it asks, so of two that start together one hears the other; the lower `run` wins.
+        """
+        holding = beaten = False
 
         async def answer(question: Msg) -> None:
-            await question.respond(b"")
+            nonlocal beaten
+            if holding or run.encode() < question.data:
+                await question.respond(b"")
+            else:
+                beaten = True
 
+        subject = self.relay.claim(self.here)
+        await self.client.subscribe(subject, cb=answer)
         with suppress(errors.NoRespondersError, TimeoutError):
-            await self.client.request(self.relay.claim(self.here), timeout=CLAIM_PATIENCE)
+            await self.client.request(subject, run.encode(), CLAIM_PATIENCE)
             return False
-        await self.client.subscribe(self.relay.claim(self.here), cb=answer)
-        return True
+        holding = not beaten
+        return holding
 
     async def listen(self, on_frame: Callable[[Msg], Awaitable[None]]) -> None:
         """A new consumer each time, so that what the last one had not acknowledged comes first."""
@@ -94,6 +106,7 @@ class Server:
         with suppress(js_errors.NotFoundError):
             await self.jetstream.delete_consumer(stream, CONSUMER)
         await self.client.subscribe(inbox, cb=on_frame)
+        self._inbox = inbox
         await self.jetstream.add_consumer(
             stream,
             name=CONSUMER,
@@ -103,8 +116,12 @@ class Server:
             ack_wait=120,
         )
 
-    async def check_listening(self) -> None:
-        await self.jetstream.consumer_info(self.relay.stream(self.here), CONSUMER)
+    async def listening(self) -> bool:
+        """False once the stream was deleted, or a rival daemon has had it."""
+        with suppress(js_errors.NotFoundError):
+            found = await self.jetstream.consumer_info(self.relay.stream(self.here), CONSUMER)
+            return found.config.deliver_subject == self._inbox
+        return False
 
     async def publish(self, host: str, batch: Batch) -> None:
         subject = self.relay.mail(self.here, host)

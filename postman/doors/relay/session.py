@@ -31,6 +31,7 @@ log = logging.getLogger("postman")
 
 LONGEST_RETRY = 3.0
 NEWS_PAUSE = 0.5  # under a flood of mail, one heartbeat serves many changes
+BEATS_HEARD = 20  # a second, by each host
 STREAM_CHECK = 30.0
 PARCELS_A_COMMIT = 200
 
@@ -87,9 +88,8 @@ class Session:
         self.office = office
         self.store = office.store
         self.server = server
-        self._run = (
-            f"{time.time_ns():020}{os.urandom(4).hex()}"  # of two, one must give way: mostly the later
-        )
+        self._run = f"{time.time_ns():020}{os.urandom(4).hex()}"  # of two rivals, the later gives way
+        self._check_at = time.monotonic() + STREAM_CHECK
         self._presence = presence.Presence(self.store)
         self._senders: dict[str, Sender] = {}
         self._intakes: dict[str, Intake] = {}
@@ -131,7 +131,7 @@ class Session:
     async def _open(self) -> None:
         server, rung, loop = self.server, asyncio.Event(), asyncio.get_running_loop()
         await server.connect(self._fail)
-        if not await server.claim():
+        if not await server.claim(self._run):
             raise NameTaken
         await server.listen(self._frames.put)
         await server.client.subscribe(server.relay.heartbeat("*"), cb=self._hear)
@@ -203,41 +203,44 @@ class Session:
         with suppress(ValueError, TypeError, OverflowError, RecursionError, BadInput):
             beat = wire.record(Heartbeat, json.loads(message.data))
             if host == self.server.here:
-                # Two that claimed the name at the same instant, or one that was asleep when the other asked.
-                if beat.run < self._run and beat.greeting != "bye":
-                    self._fail(NameTaken())
-                elif beat.run > self._run:
-                    self._said = None
+                self._meet_rival(beat)
             elif settings.NAME.fullmatch(host):
                 self._presence.hear(host, beat, time.monotonic())
                 if beat.greeting == "hello":
                     self._sender(host).greet()
                     self._said = None
-            if host != self.server.here or not self._said:
-                self._news.set()
+            self._news.set()
+
+    def _meet_rival(self, beat: Heartbeat) -> None:
+        """One of the two was asleep when the other asked for the name."""
+        if beat.run < self._run and beat.greeting != "bye":
+            self._fail(NameTaken())
+        self._said, self._check_at = None, 0.0
 
     async def _beat(self) -> None:
-        greeting, said_at, checked_at = "hello", 0.0, time.monotonic()
-        chart = digest = None
+        greeting, said_at, digest, digested = "hello", 0.0, "", None
         while True:
             self._news.clear()
             self.store.check_in_place()
-            if chart is not (chart := self.office.chart) or not digest:
-                digest = presence.chart_digest(chart)
-            now = time.monotonic()
+            if time.monotonic() > self._check_at:
+                self._check_at = time.monotonic() + STREAM_CHECK
+                if not await self.server.listening():
+                    await self.server.listen(self._frames.put)
+                    greeting = "hello"
+            chart, now = self.office.chart, time.monotonic()
+            if chart is not digested:
+                digest, digested = presence.chart_digest(chart), chart
             beat = presence.heartbeat(self.store, chart, self.server.here)._replace(
                 run=self._run, chart=digest
             )
-            if beat != self._said or now - said_at >= presence.BEAT - NEWS_PAUSE:
+            if greeting or beat != self._said or now - said_at >= presence.BEAT - NEWS_PAUSE:
                 self._said, said_at = beat, now
                 await self._say(beat._replace(greeting=greeting))
                 greeting = ""
             self._presence.write(digest, now)
             self._report()
-            if now - checked_at > STREAM_CHECK:
-                await self.server.check_listening()
-                checked_at = now
-            await asyncio.sleep(NEWS_PAUSE)
+            # Everyone hears everyone, so in a large office each speaks less often.
+            await asyncio.sleep(min(presence.BEAT, max(NEWS_PAUSE, len(self._senders) / BEATS_HEARD)))
             await self._news.wait()
 
     async def _say(self, beat: Heartbeat) -> None:

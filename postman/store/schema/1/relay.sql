@@ -12,7 +12,7 @@ CREATE TABLE taken (host TEXT, seq INTEGER, at REAL, PRIMARY KEY (host, seq, at)
 
 -- Whatever becomes of mail from another host is reported back, in the same commit.
 CREATE TRIGGER relayed_message_changed AFTER UPDATE OF state, announced_at ON messages
-WHEN new.door = 'relay' AND new.state != 'claimed' BEGIN
+WHEN new.door = 'relay' AND new.host != '' AND new.state != 'claimed' BEGIN
     INSERT INTO outbox (door, destination, message, payload, queued_at)
     VALUES ('relay', new.host, new.id, '["state"]', (julianday() - 2440587.5) * 86400);
 END;
@@ -20,5 +20,5 @@ CREATE TRIGGER relayed_slot_changed AFTER UPDATE OF stage, holder_member ON slot
 WHEN new.state = 'open' AND (new.stage, new.holder_member) != (old.stage, old.holder_member) BEGIN
     INSERT INTO outbox (door, destination, message, payload, queued_at)
     SELECT 'relay', host, id, '["state"]', (julianday() - 2440587.5) * 86400
-    FROM messages WHERE seq = new.seq AND door = 'relay';
+    FROM messages WHERE seq = new.seq AND door = 'relay' AND host != '';
 END;
