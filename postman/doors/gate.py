@@ -20,6 +20,7 @@ from typing import Any
 
 from postman.chart.model import Chart, Problem
 from postman.errors import BadInput, MachineFault, PostmanError
+from postman.mail import exits
 from postman.office.caller import team_name
 from postman.office.office import Office
 from postman.office.place import Place
@@ -52,7 +53,8 @@ def door(name: str) -> ModuleType:
 
 
 def problems(chart: Chart) -> list[Problem]:
-    return [problem for name in configured(chart) for problem in door(name).problems(chart)]
+    names = {*configured(chart), *([exits.RELAY] if exits.spans(chart) else [])}
+    return [problem for name in sorted(names) for problem in door(name).problems(chart)]
 
 
 def require(extra: str, *modules: str) -> None:

@@ -82,7 +82,7 @@ class Doors:
 
     @asynccontextmanager
     async def a2a(self, version="1.0", path="", streaming=False):
-        async with httpx.AsyncClient(headers=bearer(), trust_env=False, timeout=120) as web:
+        async with httpx.AsyncClient(headers=bearer(), timeout=120, **unlimited(httpx)) as web:
             card = (await web.get(f"{self.a2a_url}{path}/.well-known/agent-card.json")).json()
             card = parse_agent_card(card)
             (chosen,) = [each for each in card.supported_interfaces if each.protocol_version == version]
@@ -92,7 +92,7 @@ class Doors:
 
     @asynccontextmanager
     async def mcp(self, transport="http", caller="ann", flags=None):
-        async with httpx2.AsyncClient(headers=bearer(caller), trust_env=False, timeout=120) as web:
+        async with httpx2.AsyncClient(headers=bearer(caller), timeout=120, **unlimited(httpx2)) as web:
             if transport == "stdio":
                 arguments = ["mcp", *(["--name", caller] if flags is None else flags)]
                 server = StdioServerParameters(
@@ -147,3 +147,8 @@ async def sent(client, *args, **fields):
     """The task that a blocking A2A send ends with."""
     (response,) = [each async for each in client.send_message(request(*args, **fields))]
     return response.task
+
+
+def unlimited(library):
+    """A client's pool holds 100 connections unless told otherwise."""
+    return {"trust_env": False, "limits": library.Limits(max_connections=None)}

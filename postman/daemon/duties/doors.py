@@ -7,8 +7,10 @@ from collections.abc import Callable
 
 from postman.daemon.duties import Duty
 from postman.doors.gate import Gate, cause_of, configured, door
+from postman.mail import exits
 from postman.office.office import Office
 from postman.store import problems
+from postman.store.address import MAIN
 from postman.store.problems import Trouble
 
 log = logging.getLogger("postman")
@@ -54,7 +56,12 @@ class Doors(Duty):
         self._keepers: dict[str, Keeper] = {}
 
     def tick(self, now: float) -> float:
-        wanted = configured(self.office.trusted)
+        chart = self.office.trusted
+        wanted = {  # every host has the same chart, and a chat app takes one gateway
+            name: settings
+            for name, settings in configured(chart).items()
+            if name not in exits.CHAT or exits.is_local(self.store, chart, chart.node(MAIN, name))
+        }
         for name, keeper in list(self._keepers.items()):
             if wanted.get(name) != keeper.gate.settings:
                 keeper.gate.stopping.set()

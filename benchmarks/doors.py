@@ -1,0 +1,80 @@
+"""What MCP and A2A add to a delivery, and 200 callers blocked at once."""
+
+import asyncio
+import os
+import statistics
+import time
+from unittest import mock
+
+from tests.doors.callers import TOKENS, Doors, call, sent
+from tests.waiting import until
+
+
+def run(bench):
+    bench.enter_context(
+        mock.patch.dict(os.environ, {f"{name.upper()}_TOKEN": TOKENS[name] for name in TOKENS})
+    )
+    doors = Doors(bench.project("doors"))
+    bench.callback(doors.close)
+    pid = doors.draw().start_daemon()
+    asyncio.run(added_latency(bench, doors))
+    for name in ("mcp", "a2a"):
+        asyncio.run(blocked_callers(bench, doors, name, pid))
+
+
+async def added_latency(bench, doors):
+    """The caller's whole round trip, less the same delivery made in its own process."""
+    human = doors.project.office("human")
+
+    async def median_ms(send):
+        times = []
+        for number in range(bench.count(200, 5)):
+            began = time.perf_counter()
+            await send(f"Job {number}")
+            times.append(time.perf_counter() - began)
+        return statistics.median(times) * 1000
+
+    async def direct(text):
+        human.send("messenger", text, reply_required=True)
+
+    async def through_a2a(text):
+        assert "id" in doors.task(text)
+
+    async def through_mcp(text):
+        assert "sent" in await call(client, "send", body=text, reply_required=True)
+
+    floor = await median_ms(direct)
+    for transport in ("http", "stdio"):
+        async with doors.mcp(transport) as client:
+            added = await median_ms(through_mcp) - floor
+        bench.figure(f"MCP over {transport} adds to a delivery, median", added, "ms", at_most=20)
+    bench.figure("A2A adds to a delivery, median", await median_ms(through_a2a) - floor, "ms", at_most=20)
+    doors.project("cancel", "--all", "--as", "human")
+
+
+async def blocked_callers(bench, doors, name, pid):
+    count = bench.count(200, 10)
+    messenger = doors.project.office("messenger")
+
+    async def ask(client, text):
+        if name == "mcp":
+            return (await call(client, "ask", body=text, timeout=110))["messages"][0]["body"]
+        return (await sent(client, text)).artifacts[0].parts[0].text
+
+    def answer_all():
+        until(lambda: messenger.status().open_count == count, "every caller to block", 100)
+        bench.figure(
+            f"{name}: daemon threads with {count} callers blocked", len(os.listdir(f"/proc/{pid}/task"))
+        )
+        began = time.perf_counter()
+        while letter := messenger.pop():
+            messenger.reply(letter.id, f"Did {letter.body}")
+        return began
+
+    async with getattr(doors, name)() as client:
+        asking = [ask(client, f"job {number}") for number in range(count)]
+        began, *answers = await asyncio.gather(asyncio.to_thread(answer_all), *asking)
+        took = time.perf_counter() - began
+    right = sum(answer == f"Did job {number}" for number, answer in enumerate(answers))
+    bench.figure(f"{name}: blocked callers that got their own answer", right, at_least=count)
+    bench.figure(f"{name}: first reply to last answer received", took, "s")
