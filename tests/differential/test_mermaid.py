@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from postman.chart.mermaid import parse
 from tests.chart.mermaid import generate
 from tests.chart.mermaid.test_cases import CASES
@@ -10,6 +12,7 @@ from tests.chart.mermaid.test_rewrite import edits
 from tests.differential.real_mermaid import Picture, draw, ours
 
 SEEDS = range(int(os.environ.get("SEEDS", "3000")))
+pytestmark = pytest.mark.timeout(180 + len(SEEDS) / 10)
 
 
 def beside(sources):
