@@ -7,15 +7,14 @@ from postman.lean import dumps, loads
 from postman.mail import inbox, slots
 from postman.office import loops
 from postman.runtimes.wire import Answer
-from postman.store import journal, pauses, sessions, tallies
+from postman.store import journal, locks, pauses, sessions, tallies
 from postman.text import counted, one_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from postman.mail.message import Message
-    from postman.office import loops
     from postman.office.office import Office
-from postman.runtimes.wire import Call
+    from postman.runtimes.wire import Call
 
 READ_IT = "Read it with: postman pop"
 PAUSED = "postman: a person has paused you. End your turn now, with no more tool calls; you will be woken."
@@ -124,6 +123,9 @@ class _Turn:
         if not self.call.continued:
             self.push("turn", 0)
         if pauses.paused(self.store, self.me) or self.pushes().get("turn", 0) >= PUSHES_PER_TURN:
+            return ""
+        # opencode reports a turn's end once it shows as idle, when the daemon may be typing its own nudge.
+        if self.call.agent == "opencode" and self.unread() and locks.held(self.store.folder, locks.DAEMON):
             return ""
         if reason := charted or self.unread_mail() or self.unanswered():
             self.push("turn", PUSHES_PER_TURN)

@@ -8,6 +8,7 @@ export const Postman = async ({ client, directory }, options) => {
   const continued = new Set() // sessions whose turn was kept going by the last Stop
   const halted = new Set() // sessions whose turn failed or was interrupted
   const compacted = new Set()
+  const modes = new Map() // each session's agent and model, so that a reminder does not end plan mode
 
   const hook = (event, session, fields = {}) =>
     new Promise((resolve) => {
@@ -40,7 +41,8 @@ export const Postman = async ({ client, directory }, options) => {
     const answer = await hook("Stop", id, { stop_hook_active: continued.delete(id) })
     if (answer.decision !== "block") return
     continued.add(id)
-    await client.session.promptAsync({ path: { id }, body: { parts: [{ type: "text", text: answer.reason }] } })
+    const body = { ...modes.get(id), parts: [{ type: "text", text: answer.reason }] }
+    await client.session.promptAsync({ path: { id }, body })
   }
 
   return {
@@ -62,8 +64,9 @@ export const Postman = async ({ client, directory }, options) => {
       if (type === "session.idle") await turnEnded(properties.sessionID)
     },
 
-    "chat.message": async ({ sessionID: id }, { parts }) => {
+    "chat.message": async ({ sessionID: id, agent, model }, { parts }) => {
       if (subagents.has(id)) return
+      modes.set(id, { agent, model })
       halted.delete(id)
       const prompt = parts.find((part) => part.type === "text")
       if (!prompt) return

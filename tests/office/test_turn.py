@@ -63,6 +63,13 @@ def test_unread_mail_keeps_a_turn_going_twice(project, hook):
     assert project.office().status().open[0].announced
 
 
+def test_opencode_leaves_unread_mail_to_a_running_daemon(project, hook):
+    request(project)
+    assert hook("Stop", "opencode")["decision"] == "block"
+    project.start_daemon()
+    assert hook("Stop", "opencode") == {}
+
+
 def test_quiet_mail_lets_a_turn_end(project, hook):
     request(project, quiet=True)
     assert hook("Stop") == {}
