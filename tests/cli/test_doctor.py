@@ -6,7 +6,7 @@ import pytest
 
 def findings(project, *flags, code=5):
     checks = project.json("doctor", *flags, code=code)["checks"]
-    return {each["check"]: each for each in checks if each["level"] != "ok"}
+    return {each["check"]: each for each in reversed(checks) if each["level"] != "ok"}
 
 
 def test_a_new_office_lacks_only_its_daemon_and_panes(project):
@@ -18,7 +18,7 @@ def test_fix_rebuilds_copies_and_closes_the_folder(project):
     id = project.office("worker").send("reviewer", "Look").ids[0]
     shutil.rmtree(project.home / "mail")
     project.home.chmod(0o755)
-    assert findings(project, code=0)["store"]["fix"] == "postman doctor --fix"
+    assert findings(project, code=0)["store"]["fix"].startswith("chmod 700")
     assert findings(project, "--fix", code=0)["store"]["level"] == "fixed"
     assert "store" not in findings(project, code=0)
     assert "Look" in next(project.home.glob(f"mail/*/{id}.md")).read_text()
