@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from postman.errors import Refused
@@ -15,7 +16,7 @@ from postman.panes import layout
 from postman.panes.occupant import look
 from postman.panes.roster import Pane
 from postman.panes.screen import capture
-from postman.panes.server import Server
+from postman.panes.server import NoServer, Server
 from postman.store import journal, members, pauses
 from postman.store.address import MAIN, Address
 
@@ -74,29 +75,29 @@ def up(office: Office, agent: str, fresh: bool, size: tuple[int, int]) -> Opened
     return Opened(server, session, name, seats, started, idle, by_hand, untrusted)
 
 
-def down(office: Office) -> tuple[list[Address], int]:
-    """Close the team's panes that `up` opened. Returns their members, and how many bound panes remain."""
+def down(office: Office) -> tuple[list[Pane], int]:
+    """Close the team's panes that `up` opened. Returns them, and how many bound panes remain."""
+    store = office.store
     with binding.locked(office):
         seen = binding.panes(office)
-        ours = [
-            (pane, pane.pin) for pane in seen if pane.made and pane.pin and pane.pin.home == office.place.home
-        ]
-        closing = [(pane, pin) for pane, pin in ours if pin.team == office.team]
-        for pane, _ in closing:
-            Server(pane.socket).run(["kill-pane", "-t", pane.id])
-        closed = {pane for pane, _ in closing}
-        with office.store.transaction():
-            gone = [
-                each.address
-                for each in members.everyone(office.store)
-                if any((each.server, each.pane) == (pane.server, pane.id) for pane in closed)
-            ]
-            for address in gone:  # nobody need be told that these agents have ended
-                members.update(office.store, address, occupant="")
+        closed = [pane for pane in seen if pane.made and _team_of(office, pane) == office.team]
+        for pane in closed:
+            with suppress(NoServer):  # the server ends with its last pane, and may not stay to say so
+                Server(pane.socket).run(["kill-pane", "-t", pane.id])
+        with store.transaction():
+            for member in filter(None, (members.in_pane(store, pane.server, pane.id) for pane in closed)):
+                members.update(store, member.address, occupant="")  # nobody need be told of this exit
             if closed:
-                journal.record(office.store, office.anyone, "down", panes=len(closed))
+                journal.record(store, office.anyone, "down", panes=len(closed))
         plan = binding.settle(office, [pane for pane in seen if pane not in closed], office.anyone)
-    return gone, len(plan.seats)
+    return closed, len(plan.seats)
+
+
+def _team_of(office: Office, pane: Pane) -> str:
+    """A pane that has lost its role is still its session's; one pinned to another office is not ours."""
+    if not pane.pin:
+        return pane.team
+    return pane.pin.team if pane.pin.home == office.place.home else ""
 
 
 def command(office: Office, member: Address, agent: str = "", fresh: bool = False) -> list[str]:

@@ -71,7 +71,9 @@ def newcomers(panes: Sequence[Pane], cast: Cast) -> Iterator[Pane]:
 def _by_pin(seating: Seating, pane: Pane, team: str, name: str, cast: Cast) -> None:
     address = next((each for each in choices(name, team, cast) if each not in seating.seats), None)
     if not address:
-        why = f"it is pinned to {name}, which has no free place in the chart"
+        node = parse(name, team).node
+        lack = "has no place left for it" if node in cast(team) else "is archived, undrawn or on another host"
+        why = f"it is pinned to {name}, and {node} {lack}"
         seating.unbound.append((pane, why))
         mend = f"close it, or run `postman bind NODE --pane {pane.id}`"
         seating.troubles.append(Trouble("unbound", f"pane {pane.id} is not served: {why}; {mend}", team))

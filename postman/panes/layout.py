@@ -75,12 +75,18 @@ def respawning(pane: str, argv: Sequence[str], folder: str = "") -> Command:
 def _window(server: Server, session: str, name: str, size: tuple[int, int]) -> tuple[str, str, int, int]:
     if session:
         [made] = server.run(["new-window", "-t", f"{session}:", *_PRINT, *_IDLE])
-    else:
-        shape = ["-x", str(max(size[0], COLUMNS)), "-y", str(max(size[1], ROWS))]
-        keep = ["set-option", "-t", f"={name}:", "destroy-unattached", "off"]
-        made = server.run(["new-session", "-s", literal(name), *shape, *_PRINT, *_IDLE], keep)[-1]
-    session, pane, width, height = made.split()
-    return session, pane, int(width), int(height)
+        session, pane, width, height = made.split()
+        return session, pane, int(width), int(height)
+    size = max(size[0], COLUMNS), max(size[1], ROWS)
+    shape, target = ["-x", str(size[0]), "-y", str(size[1])], ["-t", f"={name}:"]
+    printed = server.run(
+        ["new-session", "-s", literal(name), *shape, *_PRINT, *_IDLE],
+        ["set-option", *target, "destroy-unattached", "off"],
+        ["resize-window", *target, *shape],  # tmux 3.2a gives a session's first window 80x23 regardless
+        ["set-option", "-wu", *target, "window-size"],
+    )
+    session, pane = printed[-1].split()[:2]
+    return session, pane, *size
 
 
 def _tile(server: Server, first: str, rows: list[int], width: int, height: int) -> list[str]:

@@ -102,9 +102,10 @@ def test_up_mends_what_is_missing_and_down_ends_only_what_up_made(project, tmux,
 
     assert project.json("up", "--team", "side")["session"] == "project-side"
     assert project.json("down", "--team", "side")["daemon_stopped"] is False
-    tmux.pane("added by hand", session="mine")
+    project("bind", "boss", "--pane", tmux.pane("added by hand", session="mine"))
+    project("bind", "boss", "--pane", before["worker#2"])  # two panes have now lost their roles
     assert project.json("down")["daemon_stopped"] is True
-    assert sorted(listing(tmux, "#{pane_title}")) == ["added by hand", "theirs"]
+    assert sorted(listing(tmux, "#{pane_title}")) == ["", "theirs"]
     assert project.json("status")["open_count"] == 1
 
 

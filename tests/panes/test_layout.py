@@ -67,4 +67,4 @@ def test_no_server_means_no_panes_and_no_tmux_says_how_to_install_it(monkeypatch
     assert roster(Server(), HOME) == []
     with monkeypatch.context() as patch, pytest.raises(MachineFault, match="install tmux"):
         patch.setenv("PATH", "/nowhere")
-        roster(Server(), HOME)
+        layout.open_panes(Server(), pins("a"), name="x")

@@ -28,5 +28,5 @@ def down(call: Call) -> None:
     if control.running(office.store.folder):
         why = f"for {counted(left, 'other pane')}" if left else "as `up` did not start it"
         lines.append(f"the daemon keeps running, {why}; `postman stop` ends it")
-    names = [member.label(office.team) for member in closed]
-    call.result({"team": office.team, "closed": names, "daemon_stopped": stopped}, "\n".join(lines))
+    ids = [pane.id for pane in closed]
+    call.result({"team": office.team, "closed": ids, "daemon_stopped": stopped}, "\n".join(lines))
