@@ -4,6 +4,7 @@ import fcntl
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from urllib.parse import quote, unquote
 
@@ -23,6 +24,7 @@ from postman.store.address import Actor, Address, new_id, parse, postman_itself
 from postman.text import nearest, one_line
 
 CHANGED = "panes_changed"  # a new value has the daemon look at tmux at once
+_holding = ContextVar("holding", default=False)
 
 
 def servers(where: Place) -> list[Server]:
@@ -59,10 +61,12 @@ def cast_of(office: Office) -> Cast:
 def locked(office: Office) -> Iterator[None]:
     """Held from a look at tmux until what was seen is stored, so that no older look overwrites a newer."""
     lock = office.store.folder.open("locks/panes", os.O_RDWR | os.O_CREAT)
+    before = _holding.set(True)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
     finally:
+        _holding.reset(before)
         os.close(lock)
 
 
@@ -120,6 +124,8 @@ def bind(office: Office, name: str, pane_id: str | None, team: str | None) -> tu
 
 def adopt(office: Office, server: str, pane_id: str) -> Address | None:
     """Who a pane is, by its pin or title, when the store does not say. It is bound, if that can be done."""
+    if _holding.get():  # `start` or `bind` is about to say, and asks who its caller is only for the journal
+        return None
     with suppress(MachineFault, OSError):  # a sandbox may allow none of this
         watch(office.place, Server())
         with locked(office):

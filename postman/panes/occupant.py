@@ -64,10 +64,11 @@ def read_plain(view: View, prompt: str) -> Reading:
 
 
 def _after(prompt: str, line: str) -> str | None:
-    """What follows the shortest start of the line that is a prompt, so that `> a >` is a draft."""
+    """What follows the prompt. It ends at the first space that it can, so that `> a >` is a draft."""
     line += " "  # a capture has no trailing spaces
-    for end in (gap.end() for gap in re.finditer(r"\s", line)):
-        for start in (line[:end], line[: end - 1]):
-            if any(match.end() >= len(start.rstrip()) for match in re.finditer(prompt, start)):
-                return line[end:].strip()
+    gaps = [end for gap in re.finditer(r"\s", line) for end in (gap.end(), gap.start())]
+    unspaced = range(len(line) - 1, -1, -1)  # for a prompt that ends in no space
+    for end in (*gaps, *unspaced):
+        if any(match.end() >= len(line[:end].rstrip()) for match in re.finditer(prompt, line[:end])):
+            return line[end:].strip()
     return None

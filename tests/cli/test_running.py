@@ -47,9 +47,12 @@ def test_start_lists_what_it_could_not_bind_and_announces_once_what_came_while_i
 
 
 def test_start_in_the_foreground_serves_its_own_session_until_ctrl_c(project, tmux):
-    worker, shell = tmux.pane("worker"), tmux.pane("shell", cwd=project.path)
-    tmux.type(shell, "postman start --foreground; echo ended with $?")
-    until(lambda: f"worker {worker}" in tmux.screen(shell), lambda: tmux.screen(shell))
+    shell = tmux.pane("worker", cwd=project.path)
+    tmux.type(shell, "postman start --foreground --team blue")
+    until(
+        lambda: f"team blue, in session work: worker {shell}" in tmux.screen(shell),
+        lambda: tmux.screen(shell),
+    )
     tmux("send-keys", "-t", shell, "C-c")
     until(lambda: not control.running(project.office().store.folder))
     assert "died" not in project.problems().get("daemon_down", "")

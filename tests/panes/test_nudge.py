@@ -99,6 +99,16 @@ def test_a_shells_own_prompt_is_never_typed_into_but_a_shell_scripts_is(tmux):
     shows(tmux, script, f"got {MAIL}")
 
 
+@pytest.mark.parametrize(("shown", "prompt"), [(">>>", ""), ("名前:", "^名前:$"), ("", "^$")])
+def test_a_prompt_need_not_end_in_a_space(tmux, shown, prompt):
+    pane = tmux.pane(
+        "a", f"""exec sh -c 'echo hi; printf "{shown}"; read line; echo "got $line"; exec cat'"""
+    )
+    shows(tmux, pane, f"hi\n{shown}".strip())
+    assert send(tmux, pane, prompt) == "submitted"
+    shows(tmux, pane, f"got {MAIL}")
+
+
 def test_a_pane_without_wake_type_is_not_typed_into(tmux, agent):
     assert send(tmux, agent.pane, prompt=None) == "held"
 
@@ -133,7 +143,8 @@ def test_a_dead_pane_a_closed_one_and_a_later_servers_namesake_get_nothing(tmux,
         (USUAL_PROMPT, "user@host:~$", "busy"),
         (USUAL_PROMPT, "", "busy"),
         ("^$", "", "ready"),
-        ("^$", "half", "busy"),
+        ("^$", "half", "draft"),
+        (USUAL_PROMPT, ">half", "draft"),
         (r"^\(Pdb\) $", "(Pdb)", "ready"),
         ("^Say something: $", "Say something: hi", "draft"),
     ],

@@ -11,7 +11,7 @@ from postman.office.office import Office
 from postman.store.address import MAIN
 
 STUCK = 15.0
-BREATH = 0.005  # under a flood of mail, one round serves many rings
+BREATH = 0.02  # under a flood of mail, one round serves many rings
 
 
 class Wake(Duty):
@@ -48,7 +48,7 @@ class Wake(Duty):
                 pause = self._round(waker)
                 self._heard = time.monotonic()
                 self._ready.set()
-                time.sleep(BREATH)
+                time.sleep(BREATH if self._woken.is_set() else 0)
                 self._woken.wait(pause)
             # A nudge that is cut off would leave its text in a composer.
             while waker.flights and not self._fault:

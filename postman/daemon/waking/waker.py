@@ -108,7 +108,9 @@ class Waker:
                 free = [seat for seat in crew if self._state(seat) == "idle" and not seat.held]
                 free = [seat for seat in free if seat.address not in self.flights]
                 waiting = [message for message in unread if message.seq not in flying]
-                waiting = [message for message in waiting if loops.not_before(self.store, message) <= now]
+                waiting = [
+                    each for each in waiting if each.announced_at or loops.not_before(self.store, each) <= now
+                ]
                 self._mail |= backlog.shares(self.store, waiting, crew, free, now)
 
     def _is_watched(self, seat: Seat, now: float) -> bool:
