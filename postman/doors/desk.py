@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
+from postman.errors import MachineFault
 from postman.office.office import Office
 from postman.store.bell import RESCAN, Bell
 
@@ -19,8 +20,10 @@ SENDERS = 8
 
 
 class Desk:
-    def __init__(self, open_office: Callable[[], Office]) -> None:
+    def __init__(self, open_office: Callable[[], Office], reopen: bool = False) -> None:
+        """`reopen` moves on to a new store when one is deleted. The daemon restarts its doors instead."""
         self._open_office = open_office
+        self._reopen = reopen
         self._own = threading.local()
         self._offices: list[Office] = []
         self._clerk = ThreadPoolExecutor(1, "clerk")
@@ -94,6 +97,11 @@ class Desk:
         return seen
 
     def _office(self) -> Office:
+        if self._reopen and hasattr(self._own, "office"):
+            try:
+                self._own.office.store.check_in_place()
+            except MachineFault:
+                del self._own.office
         if not hasattr(self._own, "office"):
             self._own.office = self._open_office()
             self._offices.append(self._own.office)

@@ -34,6 +34,7 @@ class Gate:
     place: Place
     settings: Mapping[str, Any]  # this door's part of the front matter, as a person approved it
     stopping: threading.Event = field(default_factory=threading.Event)
+    opened: threading.Event = field(default_factory=threading.Event)  # its port is taken, or it has failed
 
     def open_office(self) -> Office:
         """A connection of its own, for one thread."""

@@ -1,7 +1,6 @@
 """The one HTTP listener, which a door runs in its own thread. Import it after `require`."""
 
 import asyncio
-import os
 import resource
 import socket
 from collections.abc import Awaitable
@@ -12,8 +11,7 @@ import uvicorn
 
 from postman.doors.gate import Gate, hush
 from postman.doors.guard import Guard
-from postman.doors.settings import Listener
-from postman.errors import MachineFault
+from postman.doors.port import bind
 
 T = TypeVar("T")
 
@@ -32,7 +30,7 @@ class _Server(uvicorn.Server):
             connection.transport.abort()  # blocked callers would hold up the stop; their requests stand
 
 
-def listen(gate: Gate, guard: Guard) -> None:
+def listen(gate: Gate, guard: Guard, bound: socket.socket | None = None) -> None:
     """Serve the guarded app until the gate closes."""
     hush("uvicorn", "asyncio", "sse_starlette")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -52,7 +50,7 @@ def listen(gate: Gate, guard: Guard) -> None:
     )
     server = _Server(config)
     server.gate = gate
-    with _bind(guard.listener) as listening:
+    with bound or bind(guard.listener) as listening:
         server.run([listening])
 
 
@@ -65,18 +63,3 @@ async def unless(hang_up: Awaitable[object], work: Awaitable[T]) -> T | None:
     finally:
         working.cancel()
         watching.cancel()
-
-
-def _bind(listener: Listener) -> socket.socket:
-    family = socket.AF_INET6 if ":" in listener.host else socket.AF_INET
-    try:
-        listening = socket.create_server((listener.host, listener.port), family=family, backlog=1024)
-    except (OSError, TypeError) as error:
-        number = getattr(error, "errno", None) or 0
-        cause = os.strerror(number).lower() if number > 0 else "no such host"
-        raise MachineFault(
-            "cannot_listen", f"cannot listen on {listener.address}: {cause}; change the door's `listen`"
-        ) from None
-    # Callers' sockets inherit it. Without it a body waits 40 ms for its headers to be acknowledged.
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listening

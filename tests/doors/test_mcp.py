@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -205,3 +206,28 @@ def test_a_request_in_flight_at_a_crash_is_answered_once(doors, project):
     assert [(each["in_reply_to"], each["body"]) for each in again["messages"]] == [(letter.id, "Done")]
     assert project.office("messenger").pop() is None
     assert doors.tool("pop") == {"status": "empty"}
+
+
+def test_a_stdio_server_outlives_the_deletion_of_its_store(doors, project):
+    async def work():
+        async with doors.mcp("stdio") as client:
+            await call(client, "send", body="Before")
+            shutil.rmtree(project.home)
+            return await call(client, "send", body="After")
+
+    assert asyncio.run(work())["sent"][0]["id"] == doors.take().id
+
+
+def test_a_cancelled_pop_takes_nothing(doors, project):
+    doors.draw(TEAM + "\nmcp --- messenger").serve("mcp")
+    session, url = open_session(doors), f"{doors.mcp_url}/mcp"
+    waiting = tool_call("pop", wait=600)
+    waiting["params"]["_meta"] = {"progressToken": 1}
+    with doors.web.stream("POST", url, json=waiting, headers=session) as stream:
+        lines = stream.iter_lines()
+        assert any("no mail yet" in line for line in lines)
+        cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 2}}
+        doors.web.post(url, json=cancel, headers=session)
+        doors.web.post(url, json={"jsonrpc": "2.0", "id": 3, "method": "ping"}, headers=session)
+        (id,) = project.office("messenger").send("mcp/ann", "Later").ids
+        assert doors.tool("pop", wait=30)["id"] == id

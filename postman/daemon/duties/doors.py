@@ -18,6 +18,8 @@ log = logging.getLogger("postman")
 RETRY = 5.0
 STEADY = 2.0  # a door that has run this long has got over its last fault
 CLOSING_TIME = 10.0
+CALLED_AT_ONCE = ("mcp", "a2a")  # a script calls these as soon as `postman start` returns
+OPENING_TIME = 2.0
 
 
 class Keeper(threading.Thread):
@@ -44,6 +46,7 @@ class Keeper(threading.Thread):
                     log.error("the %s door failed: %s", self.gate.name, fault)
                 self._fault = fault
             self._serving_since = None
+            self.gate.opened.set()
             self.stir()
             self.gate.stopping.wait(RETRY)
 
@@ -70,6 +73,8 @@ class Doors(Duty):
         for name in wanted.keys() - self._keepers.keys():
             self._keepers[name] = Keeper(Gate(name, self.office.place, wanted[name]), self.stir)
             self._keepers[name].start()
+            if name in CALLED_AT_ONCE:
+                self._keepers[name].gate.opened.wait(OPENING_TIME)
         faults = {name: keeper.fault for name, keeper in self._keepers.items() if keeper.fault}
         problems.report(
             self.store,

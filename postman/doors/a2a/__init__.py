@@ -1,11 +1,13 @@
 """The A2A door: the office as an agent for outside callers, and nodes that are remote agents themselves."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from postman.chart.fields import Fields
 from postman.chart.model import Chart, Problem
 from postman.doors import settings
 from postman.doors.gate import Gate, hush, require, secret
+from postman.doors.port import bind
 from postman.store.address import fold
 
 PORT = 8732
@@ -60,22 +62,13 @@ def serve(gate: Gate) -> None:
     own = settings.approved(gate, read)
     tokens = settings.Tokens.of(own.callers)
     remote_tokens = {node: secret(variable) for node, variable in own.remotes.items()}
-    from postman.doors.a2a import push, web
-    from postman.doors.a2a.following import Follower
-    from postman.doors.a2a.remote import Remotes
-    from postman.doors.courier import Courier
-    from postman.office.office import Office
-    from postman.store.outbox import Parcel
+    with bind(own.listener) if own.callers else nullcontext() as bound:
+        gate.opened.set()
+        from postman.doors.a2a import outgoing
 
-    remotes = Remotes(remote_tokens)
+        with outgoing.running(gate, own, remote_tokens):
+            if bound:
+                from postman.doors.a2a import web
 
-    def carry(office: Office, parcel: Parcel) -> None:
-        if parcel.message:
-            remotes.carry(office, parcel)
-        else:
-            push.carry(office, parcel, own.push)
-
-    with Courier(gate, carry, own.give_up), Follower(gate, remotes, own.give_up):
-        if own.callers:
-            web.serve(gate, own, tokens)
-        gate.stopping.wait()
+                web.serve(gate, own, tokens, bound)
+            gate.stopping.wait()

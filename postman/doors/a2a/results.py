@@ -45,8 +45,15 @@ def earlier(store: Store, mail: Message) -> tuple[str, RemoteTask | None]:
     """The remote context of this thread, and the task in it that is waiting for this mail, if one is."""
     sent = [each for each in messages.thread(store, mail.thread) if each.recipient[:2] == mail.recipient[:2]]
     known = [task for each in reversed(sent) if (task := find(store, each.seq))]
-    waiting = (task for task in known if task.followed and task.seen.startswith("paused"))
+    waiting = (task for task in known if task.followed and _is_paused(store, task))
     return known[0].context if known else "", next(waiting, None) if mail.kind == "mail" else None
+
+
+def _is_paused(store: Store, known: RemoteTask) -> bool:
+    """The BLOCKED reply is stored, and may be answered, a moment before `seen` is."""
+    slot = slot_of(store, known.mail)
+    latest = messages.find(store, slot.latest) if slot and slot.latest else None
+    return known.seen.startswith("paused") or bool(latest and latest.kind == "blocked")
 
 
 def begin(office: Office, mail: Message, task: types.Task) -> None:

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from email.utils import formatdate
 from hashlib import sha256
+from socket import socket
 
 from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict, build_error_response
@@ -83,10 +84,10 @@ class Site:
         return response
 
 
-def serve(gate: Gate, settings: Settings, tokens: Tokens) -> None:
+def serve(gate: Gate, settings: Settings, tokens: Tokens, bound: socket) -> None:
     def public(path: str) -> bool:
         return settings.public_cards and path.endswith(CARD_PATHS)
 
     with Desk(gate.open_office) as desk:
         site = Site(desk, settings, gate.place.chart)
-        http.listen(gate, Guard(site.app(), settings.listener, tokens, public=public))
+        http.listen(gate, Guard(site.app(), settings.listener, tokens, public=public), bound)

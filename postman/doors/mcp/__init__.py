@@ -6,6 +6,7 @@ from postman.chart.fields import Fields
 from postman.chart.model import Chart, Problem
 from postman.doors import settings
 from postman.doors.gate import Gate, require
+from postman.doors.port import bind
 
 PORT = 8731
 
@@ -32,6 +33,8 @@ def serve(gate: Gate) -> None:
     require("mcp", "mcp", "uvicorn")
     own = settings.approved(gate, read)
     tokens = settings.Tokens.of(own.callers)
-    from postman.doors.mcp import web
+    with bind(own.listener) as bound:
+        gate.opened.set()
+        from postman.doors.mcp import web
 
-    web.serve(gate, own.listener, tokens)
+        web.serve(gate, own.listener, tokens, bound)

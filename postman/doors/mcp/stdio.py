@@ -50,7 +50,7 @@ class _Output(io.RawIOBase):
 
 
 def serve(open_office: Callable[[], Office], identify: Callable[[Office], Address]) -> None:
-    with Desk(open_office) as desk:
+    with Desk(open_office, reopen=True) as desk:
         tools = _OneCaller(desk, identify)
         output = _Output(tools.handovers)
         with redirect_stdout(io.TextIOWrapper(output)):  # type: ignore[type-var]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import closing
+from socket import socket
 from typing import Any
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
@@ -79,6 +80,6 @@ def _scope(context: Context) -> Scope:
     return scope
 
 
-def serve(gate: Gate, listener: Listener, tokens: Tokens) -> None:
+def serve(gate: Gate, listener: Listener, tokens: Tokens, bound: socket) -> None:
     with Desk(gate.open_office) as desk, closing((tools := WebTools(desk)).handovers):
-        http.listen(gate, Guard(tools, listener, tokens))
+        http.listen(gate, Guard(tools, listener, tokens), bound)
