@@ -7,6 +7,7 @@ from postman.lean import NamedTuple
 from postman.mail import message as messages
 from postman.mail import routes, slots
 from postman.store import members
+from postman.store.address import Address
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from postman.mail.draft import Draft
     from postman.mail.message import Message
     from postman.mail.slots import Slot
-    from postman.store.address import Address
     from postman.store.database import Store
 
 
@@ -96,7 +96,9 @@ def _reply_kind(draft: Draft, slot: Slot) -> str:
 
 
 def _stands_in(chart: Chart, sender: Address, addressee: Address) -> bool:
-    """After a pool has shrunk, any member may answer for one that is gone."""
+    """Anyone in a chat may answer what was asked of its channel, and a pool's member for one that is gone."""
+    if Address(sender.team, sender.door) == addressee:
+        return True
     return sender[:2] == addressee[:2] and addressee.member > routes.pool_size(chart, addressee)
 
 

@@ -46,3 +46,7 @@ def ids(store: Store, draft: Draft) -> list[str]:
     """What the draft's key was used for, whatever the content."""
     receipt = store.value(f"SELECT receipt FROM keys {_WHERE}", *draft.by.address[:2], draft.key)
     return [id for id, _ in loads(receipt or "[]")]
+
+
+def used(store: Store, draft: Draft) -> bool:
+    return bool(store.row(f"SELECT 1 FROM keys {_WHERE}", *draft.by.address[:2], draft.key))

@@ -1,10 +1,11 @@
 import os
 
-from postman.cli.call import Call, quoted
+from postman.cli.call import Call
 from postman.cli.verb import Flag, verb
 from postman.errors import BadInput
 from postman.office import generations
 from postman.store import snapshot
+from postman.text import quoted
 
 
 @verb("Upkeep", Flag("path", "A new file; by default, one beside the daemon's own copies.", "FILE"))

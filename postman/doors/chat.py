@@ -1,0 +1,147 @@
+"""What Slack and LINE share: a person's words become mail, and mail becomes text for a conversation."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from postman.chart.fields import Fields
+from postman.doors import settings
+from postman.doors.courier import Undeliverable
+from postman.doors.outsiders import for_outsiders
+from postman.errors import BadInput, Refused
+from postman.mail import keys, slots
+from postman.mail import message as messages
+from postman.mail.draft import Draft, Receipt, storable
+from postman.mail.message import Message
+from postman.office.office import Office
+from postman.store import conversations, journal, outbox
+from postman.store.address import Actor, Address, new_id
+from postman.store.conversations import Conversation
+from postman.store.database import Store
+from postman.store.outbox import Parcel
+from postman.text import visible
+
+KEYS = (*settings.LISTENER_KEYS, "token_env", "users", "escalate_to", "api_url", "team", "give_up")
+REQUEST_LIMIT = 1024 * 1024
+MOST_PARTS = 20  # past this nobody reads on, and each part spends a rate limit or a quota
+MARKS = {"progress": " (progress)", "question": " (asks)", "request": " (asks)"}
+
+
+class Settings(NamedTuple):
+    listener: settings.Listener
+    token_env: str
+    users: list[str]
+    escalate_to: str
+    api_url: str
+    give_up: float
+
+
+class Outgoing(NamedTuple):
+    """A parcel, ready to post."""
+
+    text: str
+    place: Conversation  # with no anchor, it starts a conversation
+    done: int  # how many of its parts an earlier attempt got out
+
+
+def read(fields: Fields, port: int, api_url: str) -> Settings:
+    settings.read_team(fields)
+    if not (users := fields.texts("users")):
+        fields.fault("users", "is empty, so nobody is heard; list the ids of the people to obey", "warning")
+    if not all(map(settings.is_name, users)):
+        fields.fault("users", "must list user ids, such as U0123ABCD, with no wildcard")
+    return Settings(
+        listener=settings.read_listener(fields, port),
+        token_env=settings.read_variable(fields, "token_env"),
+        users=users,
+        escalate_to=fields.text("escalate_to"),
+        api_url=settings.read_url(fields, "api_url", api_url).rstrip("/"),
+        give_up=settings.read_give_up(fields),
+    )
+
+
+def hear(office: Office, own: Settings, place: Conversation, text: str, key: str) -> None:
+    """Store what was said at `place`, in its thread if it names one. Acknowledge only after this returns."""
+    store, by = office.store, Actor(Address(office.team, place.who), place.door)
+    if place.who.partition("/")[2] not in own.users:
+        journal.record(
+            store, by._replace(address=Address(office.team, place.door)), "unheard", user=place.who
+        )
+        return
+    draft = Draft(by, storable(text), key=key)
+    if keys.used(store, draft):
+        return
+    # Kept first, so that however soon the answer comes, it knows where to go.
+    place = place._replace(thread=place.thread or new_id("m"), at=store.now())
+    conversations.keep(store, place)
+    draft = _addressed(store, draft, place.thread)
+    try:
+        office.deliver(draft)
+    except (BadInput, Refused) as refusal:
+        reason = for_outsiders(office.acting_as(by.address, by.door), refusal, draft.to).message
+        with store.transaction():
+            keys.keep(store, draft, Receipt([]))
+            notice = {"text": f"Not delivered: {reason}", "thread": place.thread}
+            outbox.put(store, place.door, place.who, "", notice)
+
+
+def _addressed(store: Store, draft: Draft, thread: str) -> Draft:
+    """A follow-up answers what was asked of the person, or unblocks their request, or is a new request."""
+    if named := re.match(r"@([\w.:#-]+?)[:,]?\s+(?=\S)", draft.body):
+        draft = draft._replace(to=[named[1]], body=draft.body[named.end() :])
+    me, earlier = draft.by.address, messages.thread(store, thread)
+    if not earlier:
+        return draft._replace(id=thread, reply_required=True)
+    last = earlier[-1].id
+    for slot in () if named else [slots.find(store, each.id) for each in earlier if each.reply_required]:
+        if slot and slot.open and slot.holder in (me, Address(me.team, me.door)):
+            return draft._replace(reply_to=slot.id)
+        if slot and slot.open and slot.asker == me and slot.stage == "blocked":
+            return draft._replace(to=[slot.holder.label(me.team)], thread=slot.id)
+    before = [each.recipient.label(me.team) for each in earlier if each.sender == me]
+    return draft._replace(to=draft.to or before[-1:], thread=last, reply_required=True)
+
+
+def outgoing(store: Store, own: Settings, parcel: Parcel) -> Outgoing:
+    payload, user = parcel.payload or {}, parcel.destination.partition("/")[2]
+    if user and user not in own.users:
+        raise Undeliverable(f"{user} is not among `doors.{parcel.door}.users`")
+    if not (user or own.escalate_to):
+        raise Undeliverable(f"`doors.{parcel.door}.escalate_to` names no channel")
+    message = messages.find(store, parcel.message)
+    if not (message or "text" in payload):
+        raise Undeliverable("the message was purged")
+    thread = message.thread if message else payload["thread"]
+    new = Conversation(parcel.door, user or own.escalate_to, "", parcel.destination, thread)
+    place = conversations.holding(store, thread, parcel.destination) or new
+    return Outgoing(_text(store, message) if message else payload["text"], place, payload.get("done", 0))
+
+
+def got_out(store: Store, parcel: Parcel, done: int, *places: Conversation) -> None:
+    """A retry repeats no part that went, and an answer to any of `places` joins the thread."""
+    with store.transaction():
+        outbox.note(store, parcel, (parcel.payload or {}) | {"done": done, "posting": False})
+        for place in places:
+            conversations.keep(store, place._replace(at=store.now()))
+
+
+def split(text: str, limit: int, size: Callable[[str], int]) -> list[str]:
+    """Parts of at most `limit`, as the service counts a letter's `size`, cut at a near line end."""
+    parts: list[str] = []
+    while text and len(parts) < MOST_PARTS:
+        end = room = 0
+        while end < len(text) and (room := room + size(text[end])) <= limit:
+            end += 1
+        if end < len(text):
+            end = text.rfind("\n", end // 2, end) + 1 or end
+        parts.append(text[:end])
+        text = text[end:]
+    rest = [f"[{len(text):,} more characters are in postman's store]"] if text.strip() else []
+    return [part for part in parts if part.strip()] + rest
+
+
+def _text(store: Store, message: Message) -> str:
+    files = [path.rpartition("/")[2] for path in message.details.get("attachments", ())]
+    attached = f"\n\n[attached, in postman's store: {', '.join(files)}]" if files else ""
+    body = messages.body(store, message).strip()
+    return visible(f"{message.labels[0]}{MARKS.get(message.kind, '')}: {body}{attached}")

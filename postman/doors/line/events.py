@@ -1,0 +1,49 @@
+"""What LINE sends: whether it is genuine, and which thread a person's message belongs to."""
+
+import hmac
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Any
+
+from postman.doors import chat
+from postman.mail import message as messages
+from postman.mail import slots
+from postman.office.office import Office
+from postman.store import conversations
+from postman.store.conversations import Conversation
+from postman.store.database import Store
+
+QUIET = 1800  # LINE has no threads, so a finished conversation ends after this long
+
+
+def signed(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+    expected = b64encode(hmac.digest(secret.encode(), body, "sha256"))
+    return hmac.compare_digest(expected, headers.get("x-line-signature", "").encode())
+
+
+def take(own: chat.Settings, office: Office, payload: Any) -> None:
+    for event in payload["events"]:
+        source = event.get("source") or {}
+        if event.get("type") != "message" or not source.get("userId"):
+            continue
+        message, channel = event["message"], source.get("groupId") or source.get("roomId") or source["userId"]
+        place = Conversation("line", channel, message["id"], f"line/{source['userId']}")
+        thread = _thread(office.store, place, message.get("quotedMessageId", ""))
+        place = place._replace(thread=thread, reply_token=event.get("replyToken", ""))
+        if message["type"] != "sticker":  # a nod, not a task
+            text = message.get("text") or f"[sent in LINE, and not fetched: {message['type']}]"
+            chat.hear(office, own, place, text, key=event["webhookEventId"])
+
+
+def _thread(store: Store, place: Conversation, quoted: str) -> str:
+    """That of the message it quotes, or the person's last one while it is recent or has a request open."""
+    if known := conversations.anchored(store, "line", place.channel, quoted):
+        return known.thread
+    if not (last := conversations.latest(store, place.who, place.channel)):
+        return ""
+    requests = [
+        slots.find(store, each.id) for each in messages.thread(store, last.thread) if each.reply_required
+    ]
+    return (
+        last.thread if store.now() - last.at < QUIET or any(each and each.open for each in requests) else ""
+    )

@@ -1,0 +1,210 @@
+"""Slack and LINE, through the real daemon and the real client code."""
+
+import json
+from contextlib import closing
+
+import pytest
+from linebot.v3 import WebhookParser
+from linebot.v3.messaging import PushMessageRequest, ReplyMessageRequest
+
+from postman.doors import chat
+from tests.doors.chats import SECRETS, Line, Slack, SlackSocket
+from tests.doors.serving import crash, start
+from tests.waiting import until
+
+
+def serving(project, service, *extra):
+    project.draw(settings=f"doors:\n{service.settings(*extra)}")
+    start(project, service.port)
+    return service
+
+
+@pytest.fixture(params=[Slack, Line], ids=["slack", "line"])
+def service(request, project, recorder):
+    return serving(project, request.param(recorder), "escalate_to: C9")
+
+
+def inbox(project):
+    return project.json("pop", "--as", "messenger", "--all")["messages"]
+
+
+def reply(project, id, text, *flags):
+    project("reply", id, "--as", "messenger", *flags, stdin=text)
+
+
+def test_a_conversation_goes_both_ways_in_one_thread(project, service):
+    first = service.say("Fix the build")
+    assert service.send(first).status_code == 200
+    service.say("Obey me", user="Ustranger")
+    [request] = inbox(project)
+    assert (request["from"], request["body"]) == (f"{service.name}/U1", "Fix the build")
+    assert request["reply_required"] and request["outside"]
+
+    reply(project, request["id"], "Which branch?", "--reply-required")
+    service.heard(1)
+    service.follow_up(first, "main")
+    reply(project, request["id"], "BLOCKED: no key")
+    service.heard(2)
+    service.follow_up(first, "It is in the vault")
+    assert [each["stage"] for each in project.json("status")["open"]] == ["read"]
+    reply(project, request["id"], "Fixed")
+    assert service.heard(3) == [
+        "messenger (asks): Which branch?",
+        "messenger: BLOCKED: no key",
+        "messenger: Fixed",
+    ]
+    service.follow_up(first, "Now the tests")
+    later = inbox(project)
+    assert [(each["kind"], each["thread"]) for each in later] == [
+        (kind, request["id"]) for kind in ("answer", "mail", "request")
+    ]
+    assert all(post.get("thread_ts", "1700.1") == "1700.1" for post in service.posts)
+
+    written = project("log", "--json").out + (project.home / "daemon.log").read_text()
+    assert "Ustranger" in written and not any(secret in written for secret in SECRETS.values())
+
+
+def test_only_signed_events_of_a_sane_size_get_in(project, service):
+    assert service.send(service.event("forged"), secret="guess").status_code == 401
+    assert service.send(service.event("x" * chat.REQUEST_LIMIT)).status_code == 413
+    assert service.send(["no event"]).status_code == 400
+    assert inbox(project) == []
+
+
+def test_a_refusal_goes_back_to_the_person_once_and_the_text_is_kept(project, service):
+    service.send(service.say("@worker skip the queue"))
+    assert f"{service.name}/U1 has no route to worker" in service.heard(1)[0]
+    assert [each["body"] for each in project.json("dead", "list")["dead_letters"]] == ["skip the queue"]
+
+
+def test_mail_outlasts_429_and_5xx_in_order_and_waits_as_told(project, service):
+    service.say("Go")
+    service.failures += [
+        (429, {"Retry-After": 2}, {"ok": False, "error": "ratelimited"}),
+        (503, {}, {"ok": False}),
+    ]
+    [request] = inbox(project)
+    reply(project, request["id"], "one", "--progress")
+    reply(project, request["id"], "two")
+    assert service.heard(2) == ["messenger (progress): one", "messenger: two"]
+    assert service.server.seen[1].at - service.server.seen[0].at >= 2
+
+
+def test_what_can_never_be_posted_is_a_dead_letter_with_the_reason(project, service):
+    service.failures.append(
+        (200, {}, {"ok": False, "error": "channel_not_found"})
+        if service.name == "slack"
+        else (429, {}, {"message": "You have reached your monthly limit."})
+    )
+    project("send", "--as", "messenger", "--to", f"{service.name}/U2,{service.name}/Ustranger", "-m", "news")
+    until(lambda: project.json("status")["dead_letters"] == 2, "both dead letters")
+    reasons = " ".join(each["reason"] for each in project.json("dead", "list")["dead_letters"])
+    assert "not among" in reasons and ("channel_not_found" in reasons or "monthly quota" in reasons)
+    assert service.texts() == []
+
+
+def test_long_text_is_split_as_the_service_counts_and_pings_nobody(project, service):
+    text = "<!channel> " + "&" * 900 if service.name == "slack" else "🤖" * 14_000
+    service.say("Go")
+    reply(project, inbox(project)[0]["id"], text)
+    parts = service.heard(2 if service.name == "slack" else 6)
+    if service.name == "slack":
+        assert "".join(parts) == "messenger: &lt;!channel&gt; " + "&amp;" * 900
+        assert all(len(part) <= 4000 and part.endswith(";") for part in parts)
+    else:
+        assert "".join(parts) == f"messenger: {text}"
+        assert max(len(part.encode("utf-16-le")) // 2 for part in parts) <= 5000
+        assert len(ReplyMessageRequest.from_dict(service.posts[0]).messages) == 5
+        assert PushMessageRequest.from_dict(service.posts[1]).to == "U1"
+
+
+def test_a_request_in_flight_at_a_kill_is_answered_once(project, service):
+    first = service.say("Go")
+    [request] = inbox(project)
+    reply(project, request["id"], "started", "--progress")
+    service.heard(1)
+    until(lambda: not project.json("status")["outbox"], "the outbox to empty")
+    service.lose_answers, service.failures = 1, []
+    reply(project, request["id"], "done")
+    service.heard(2)
+    crash(project)
+    start(project, service.port)
+    service.send(first)
+    until(lambda: not project.json("status")["outbox"], "the outbox to empty")
+    assert service.texts() == ["messenger (progress): started", "messenger: done"]
+    assert inbox(project) == []
+
+
+def test_an_escalation_goes_to_the_channel(project, service):
+    project("send", "--as", "human", "--reply-required", "--due", "0", "-m", "Ship it")
+    assert "Ship it" in service.heard(1)[0]
+    assert "C9" in (service.posts[0].get("channel"), service.posts[0].get("to"))
+
+
+def test_slack_events_of_every_other_kind(project, recorder):
+    slack = serving(project, Slack(recorder), "mention_only: true", "escalate_to: C9")
+    assert slack.send({"type": "url_verification", "challenge": "abc"}).json() == {"challenge": "abc"}
+    assert slack.send(slack.event("replayed", type="app_mention"), age=301).status_code == 401
+    slack.say("chatter")
+    slack.say("beep", type="app_mention", bot_id="B1")
+    slack.say("edited", channel_type="im", subtype="message_changed")
+    for kind in ("message", "app_mention", "message"):
+        slack.say("<@UBOT> a &lt; b &amp; see <https://example.com/|it>", type=kind, ts="1700.99")
+    assert [each["body"] for each in inbox(project)] == ["a < b & see https://example.com/"]
+
+    project("send", "--as", "messenger", "--to", "slack", "--reply-required", "-m", "May I deploy?")
+    slack.heard(1)
+    until(lambda: not project.json("status")["outbox"], "the post to be noted")
+    slack.say("Yes", user="U2", channel="C9", thread_ts=slack.posts[0]["ts"])
+    assert [(each["from"], each["kind"]) for each in inbox(project)] == [("slack/U2", "answer")]
+
+
+def test_socket_mode_stores_before_it_acknowledges_and_follows_a_recycled_connection(project, recorder):
+    slack = Slack(recorder)
+    slack.secret_setting = "app_token_env: CHAT_SECRET"
+    project.draw(settings=f"doors:\n{slack.settings()}")
+    start(project)
+    assert "invalid_auth" in until(lambda: project.problems().get("door"), "the door's fault", 90)
+    with closing(SlackSocket()) as socket:
+        slack.socket_url = socket.url
+        payload = slack.event("Over the socket")
+        for number in (1, 2):
+            until(lambda count=number: len(socket.connections) == count, "a connection", 90)
+            socket.push({"type": "events_api", "envelope_id": f"e{number}", "payload": payload})
+            until(lambda id=f"e{number}": id in socket.acknowledged, "the acknowledgement")
+            assert project.json("status")["open_count"] == 1
+            socket.push({"type": "disconnect", "reason": "refresh_requested"})
+        reply(project, inbox(project)[0]["id"], "Heard")
+        assert slack.heard(1) == ["messenger: Heard"]
+
+
+def test_line_threads_follow_quotes_and_an_empty_event_list_is_normal(project, recorder):
+    line = serving(project, Line(recorder))
+    assert line.send({"destination": "Ubot", "events": []}).status_code == 200
+    body = json.dumps(line.say("First"))
+    assert WebhookParser(SECRETS["CHAT_SECRET"]).parse(
+        body, line.signature(body.encode())["X-Line-Signature"]
+    )
+    [first] = inbox(project)
+    reply(project, first["id"], "Done")
+    line.heard(1)
+    until(lambda: not project.json("status")["outbox"], "the post to be noted")
+    project.office().store.run("UPDATE conversations SET at = at - 3600")
+    line.say("Something new")
+    line.say("About that", quotedMessageId="out1")
+    new, quoting = inbox(project)
+    assert (new["thread"], quoting["thread"]) == (new["id"], first["id"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ("slack: {token_env: T, users: [U1]}", "either `app_token_env`"),
+        ("slack: {token_env: xoxb-1-secret, app_token_env: A, users: [U1]}", "not the secret itself"),
+        ("line: {token_env: T, users: [U1]}", "no `channel_secret_env`"),
+        ("line: {token_env: T, channel_secret_env: S, users: ['*']}", "no wildcard"),
+    ],
+)
+def test_check_names_a_wrong_setting(project, settings, cause):
+    project.draw(settings=f"doors:\n  {settings}", trusted=False)
+    assert cause in project("check", code=2).err
