@@ -34,7 +34,7 @@ def run(bench):
         f"send to a blocked reader: {far:.1f} ms away, {near:.1f} ms here; added", far - near, "ms", 50
     )
     network.settle()
-    _sustained(bench, network, boss, bench.count(10_000, 100))
+    _sustained(bench, network, boss, bench.count(5000, 100))
     _idle(bench, builder.daemon.pid, bench.count(10, 1))
 
 

@@ -40,6 +40,17 @@ def test_ask_is_answered_from_another_host(network):
     assert laptop.slot(request["id"]).state == builder.slot(request["id"]).state == "answered"
 
 
+def test_a_missed_deadline_is_raised_once_by_the_askers_host(network):
+    laptop, builder = network.running("laptop", "builder")
+    id = laptop.ask("boss", "worker", "be quick", "--due", "2s")
+    builder.pop("worker", wait=30)
+    assert laptop.pop("boss", wait=60)["in_reply_to"] == id
+    assert id in problem(laptop, "overdue")
+    network.settle()
+    notices = "SELECT host FROM messages WHERE kind = 'notice' AND to_node = 'boss'"
+    assert (laptop.store.rows(notices), builder.store.rows(notices)) == ([("",)], [])
+
+
 def test_the_largest_body_and_attachment_pass_a_small_payload_limit(network, tmp_path):
     network.serve("max_payload: 65536")
     laptop, builder = network.running("laptop", "builder")

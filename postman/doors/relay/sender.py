@@ -14,6 +14,20 @@ from postman.doors.relay.server import Server
 STALL = 10.0
 LONGEST_STALL = 600.0
 RETRY = 30.0
+BREATH = 0.025
+BURST = 8
+
+
+class Pace:
+    """A few things go at once, and a flood goes a breath apart, so that one batch serves many sends."""
+
+    def __init__(self) -> None:
+        self._free_at = 0.0
+
+    async def breathe(self) -> None:
+        now = time.monotonic()
+        self._free_at = max(self._free_at, now - BURST * BREATH) + BREATH
+        await asyncio.sleep(max(0.0, self._free_at - now))
 
 
 class Sender:
@@ -32,7 +46,7 @@ class Sender:
         self.woken.set()
 
     async def run(self) -> None:
-        link = self.link
+        link, pace = self.link, Pace()
         patience, since, confirmed = STALL, time.monotonic(), link.confirmed
         while True:
             self.woken.clear()
@@ -44,8 +58,9 @@ class Sender:
             waiting = link.in_flight
             if not await self._publish():
                 await self.woken.wait()
-            elif not waiting:
-                since = time.monotonic()
+                continue
+            since = since if waiting else time.monotonic()
+            await pace.breathe()
 
     async def _publish(self) -> bool:
         """False when there was nothing to say."""

@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 from postman.doors.gate import Gate
 from postman.doors.relay import presence, settings, wire
 from postman.doors.relay.link import Link
-from postman.doors.relay.sender import Sender, wait
+from postman.doors.relay.sender import Pace, Sender, wait
 from postman.doors.relay.server import Server
 from postman.doors.relay.taking import Intake
 from postman.doors.relay.wire import START, Batch, Heartbeat
@@ -139,13 +139,15 @@ class Session:
             self._sender(host)
         self._start(self._receive())
         self._start(self._beat())
-        with Bell(self.store.folder, lambda: loop.call_soon_threadsafe(rung.set)):
+        pace = Pace()
+        with Bell(self.store.folder, lambda: rung.is_set() or loop.call_soon_threadsafe(rung.set)):
             while True:
                 rung.clear()
                 for door, host, _ in outbox.queues(self.store):
                     if door == exits.RELAY and settings.NAME.fullmatch(host):
                         self._sender(host).woken.set()
                 self._news.set()
+                await pace.breathe()
                 await wait(rung, presence.BEAT)
 
     def _sender(self, host: str) -> Sender:
