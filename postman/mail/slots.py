@@ -25,6 +25,7 @@ class Slot(NamedTuple):
     changed_at: float
     latest: str | None  # the id of the holder's latest reply
     waiter: str | None
+    allowed: float | None = None
 
     @property
     def open(self) -> bool:
@@ -60,7 +61,7 @@ def open_for(store: Store, request: Message, due: float | None) -> None:
     now = request.sent_at
     store.run(
         "INSERT INTO slots (seq, id, asker_team, asker_node, asker_member, holder_team, holder_node,"
-        " holder_member, opened_at, due_at, changed_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        " holder_member, opened_at, due_at, changed_at, allowed) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         *(
             request.seq,
             request.id,
@@ -69,6 +70,7 @@ def open_for(store: Store, request: Message, due: float | None) -> None:
             now,
             None if due is None else now + due,
             now,
+            due,
         ),
     )
 
@@ -84,7 +86,7 @@ def settle(store: Store, by: Actor, slot: Slot, message: Message) -> None:
     """What a stored message does to the slot that it concerns."""
     if message.kind == "reject":
         # The deadline starts again: the holder met the first one.
-        due_at = slot.due_at and message.sent_at + slot.due_at - slot.opened_at
+        due_at = None if slot.allowed is None else message.sent_at + slot.allowed
         update(store, slot, state="open", stage="unread", latest=None, due_at=due_at)
         journal.record(store, by, "reopened", slot.id, slot.holder.node)
     elif message.kind == "mail":

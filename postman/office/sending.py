@@ -86,7 +86,11 @@ def _not_woken(office: Office, chart: Chart, draft: Draft, receipt: Receipt) -> 
 
 def _why_asleep(office: Office, chart: Chart, agent: Address) -> str:
     node = chart.node(agent.team, agent.node)
-    if not node or node.profile.a2a_url or not exits.is_local(office.store, chart, node):
+    if not exits.is_local(office.store, chart, node):
+        host = exits.host_of(chart, node)
+        reached = office.store.value("SELECT state FROM hosts WHERE name = ?", host) == "up"
+        return "" if reached else f"is on {host}, which is out of reach"
+    if not node or node.profile.a2a_url:
         return ""
     reasons = [
         f"cannot be woken: {member.detail}"

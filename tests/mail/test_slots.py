@@ -4,8 +4,10 @@ import shlex
 import frontmatter
 import pytest
 
+from postman.mail import slots
 from postman.mail.envelope import says_blocked
 from postman.mail.terms import missing_sections
+from tests.project import Clock
 
 
 @pytest.fixture
@@ -96,6 +98,17 @@ def test_reject_reopens_the_slot(project, asked):
     assert (rejection["body"], stage(project)) == ("no tests", ["read"])
     project("reply", rejection["id"], "--as", "coder", "-m", "with tests")
     assert stage(project) == []
+
+
+def test_each_reject_gives_the_holder_its_time_again(project):
+    clock = Clock()
+    asker, holder = (project.office(name, clock=clock) for name in ("orchestrator", "worker"))
+    [id] = asker.send("worker", "task", reply_required=True, due=60).ids
+    for _ in range(2):
+        clock.now += 1000
+        holder.reply(id, "done")
+        asker.deliver(asker.draft((), "again", reply_to=id, reject=True))
+        assert slots.find(asker.store, id).due_at == clock.now + 60
 
 
 def test_cancelling_tells_a_holder_that_has_read_it(project, asked):

@@ -2,6 +2,8 @@ from postman.cli.call import Call
 from postman.cli.verb import Flag, verb
 from postman.clock import seconds
 from postman.mail.prune import prune as remove_history
+from postman.office import evidence
+from postman.store import search
 from postman.text import counted
 
 
@@ -9,5 +11,8 @@ from postman.text import counted
 def prune(call: Call, before: float) -> None:
     """Delete old, finished threads. Unread mail and open requests always stay."""
     office = call.office
-    removed = remove_history(office.store, office.anyone, office.store.now() - before)
+    cut = office.store.now() - before
+    removed = remove_history(office.store, office.anyone, cut)
+    evidence.prune(office.store, cut)
+    search.scrub(office.store)
     call.result({"pruned": removed}, f"removed {counted(removed, 'message')}")

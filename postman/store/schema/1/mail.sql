@@ -40,7 +40,8 @@ CREATE TABLE slots (
     stage TEXT NOT NULL DEFAULT 'unread',  -- unread, read or blocked
     changed_at REAL NOT NULL,
     latest TEXT,  -- id of the holder's latest reply; once answered, of the answer
-    waiter TEXT  -- the lock that a waiting `ask` holds
+    waiter TEXT,  -- the lock that a waiting `ask` holds
+    allowed REAL  -- how long the holder was given; a pause moves `due_at`, and `reject` gives this again
 );
 CREATE INDEX owed ON slots (holder_team, holder_node, seq) WHERE state = 'open';
 CREATE INDEX awaited ON slots (asker_team, asker_node, seq) WHERE state = 'open';
