@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
+
 from postman.cli import trusting
 from postman.cli.call import Call, on_terminal
 from postman.errors import MachineFault, Refused
@@ -98,12 +100,12 @@ def report_up(call: Call, opened: Opened, joining: bool) -> str:
     ]
     counts = [tally for each, tally in tallies.by_node(office.store).items() if each.team == team]
     unread, owed = sum(tally.unread for tally in counts), sum(tally.owes for tally in counts)
-    width = max(len(row.address.label(team)) for row in rows)
+    width = max(cell_len(row.address.label(team)) for row in rows)
     started = f"started {counted(len(opened.started), 'pane')}" if opened.started else "nothing was missing"
     lines = [f"team {team}, in tmux session {opened.session_name}: {started}"]
     for row in rows:
         state = row.state.replace("_", " ") + (f": {row.detail}" if row.detail else "")
-        lines.append(f"  {row.pane:5} {row.address.label(team):{width}}  {state}")
+        lines.append(f"  {row.pane:5} {set_cell_size(row.address.label(team), width)}  {state}")
     advice = list(_advice(call, opened, rows))
     old = f"{counted(unread, 'unread message')} and {counted(owed, 'open request')}"
     afresh = f"; to drop them:\n  {_as_human(call, 'cancel --all')}"

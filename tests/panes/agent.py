@@ -50,8 +50,8 @@ def obey(order):
 def submit():
     global text
     line, text = text, ""
-    os.write(1, b"\r\n")
     log("lines", line.encode() + b"\n")
+    os.write(1, b"\r\n")
     if "pops" in quirks:
         log("mail", subprocess.run(["postman", "pop", "--all"], capture_output=True).stdout)
     draw()
@@ -60,23 +60,22 @@ def submit():
 tty.setraw(0)
 draw()
 while True:
-    if os.path.exists(f"{folder}/order"):
+    ordered = os.path.exists(f"{folder}/order")  # keys that came before an order are taken before it
+    if "stalled" in quirks:
+        time.sleep(0.02)
+    elif select.select([0], [], [], 0 if ordered else 0.03)[0]:
+        keys = os.read(0, 4096) or sys.exit()
+        log("keys", keys)
+        for key in keys.decode() if mode == "idle" else "":
+            if key != "\r":
+                text, typed_at = text + key, time.monotonic()
+                os.write(1, key.encode())
+            elif "deaf" not in quirks and time.monotonic() - typed_at > 0.05:  # else it is part of a paste
+                submit()
+    if ordered:
         with open(f"{folder}/order") as file:
             order = file.read()
         try:
             obey(order)
         finally:
             os.remove(f"{folder}/order")
-    if "stalled" in quirks:
-        time.sleep(0.02)
-    elif select.select([0], [], [], 0.03)[0]:
-        keys = os.read(0, 4096)
-        log("keys", keys)
-        for key in keys.decode() if mode == "idle" and "drops" not in quirks else "":
-            if key != "\r":
-                text, typed_at = text + key, time.monotonic()
-                os.write(1, key.encode())
-            elif "deaf" not in quirks and time.monotonic() - typed_at > 0.05:  # else it is part of a paste
-                submit()
-        if "asks" in quirks and mode == "idle":
-            obey("dialog")

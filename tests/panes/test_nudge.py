@@ -1,3 +1,6 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from postman.panes import nudge
@@ -39,10 +42,17 @@ def test_no_key_reaches_a_dialog_a_menu_or_a_long_tool_call(tmux, agent, mode, s
     assert agent.keys == ""
 
 
-def test_a_dialog_that_opens_after_the_paste_gets_no_enter(tmux, agent):
-    agent.order("+asks")
-    assert send(tmux, agent.pane, patience=0.3) != "submitted"
-    until(lambda: agent.keys == MAIL)
+def test_a_dialog_that_opens_after_the_echo_gets_no_enter(tmux, agent, monkeypatch):
+    def sleep(seconds):
+        if seconds == nudge.SETTLE:
+            agent.order("dialog")
+            shows(tmux, agent.pane, "Allow")
+        time.sleep(seconds)
+
+    monkeypatch.setattr(nudge, "time", SimpleNamespace(sleep=sleep, monotonic=time.monotonic))
+    assert send(tmux, agent.pane) == "held"
+    agent.order("idle")
+    assert agent.keys == MAIL
 
 
 def test_half_a_sentence_is_neither_changed_nor_submitted(tmux, agent):

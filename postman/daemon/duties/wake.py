@@ -6,11 +6,13 @@ from collections.abc import Callable
 
 from postman.daemon.duties import Duty
 from postman.daemon.waking.waker import POLL, Waker
-from postman.errors import MachineFault
 from postman.office.office import Office
+from postman.store import problems
 from postman.store.address import MAIN
+from postman.store.problems import Trouble
 
 STUCK = 15.0
+TMUX_IS_STUCK = Trouble("not_woken", "mail is stored, but nobody is woken: tmux does not answer")
 BREATH = 0.02  # under a flood of mail, one round serves many rings
 
 
@@ -31,9 +33,9 @@ class Wake(Duty):
         self._woken.set()
         if self._fault:
             raise self._fault.with_traceback(None)
-        if time.monotonic() - self._heard > STUCK:
-            raise MachineFault("tmux_stuck", "tmux does not answer, so mail is stored and nobody is woken")
-        return STUCK
+        stuck = time.monotonic() - self._heard > STUCK
+        problems.report(self.store, "wake/tmux", [TMUX_IS_STUCK] if stuck else [])
+        return POLL if stuck else STUCK
 
     def close(self) -> None:
         self._ending.set()

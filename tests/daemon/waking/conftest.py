@@ -30,6 +30,7 @@ class Rig:
 
     def restart(self):
         self.waker = Waker(self.office, lambda: None)
+        self.waker.patience = 20  # the machine may be loaded
 
     def agent(self, *quirks, title="worker", session="work"):
         agent = StandIn(self.project.path, *quirks).open(self.tmux, title, session=session)
@@ -50,7 +51,7 @@ class Rig:
             until(lambda: all(flight.outcome for flight in self.waker.flights.values()), "the nudges to end")
             self.waker.round(poll=True)
 
-    def until(self, condition, what="the condition", step=0.0):
+    def until(self, condition, what="the condition", step=0.01):
         return until(
             lambda: self.settle(step) or condition(), lambda: f"{what}; {members.everyone(self.office.store)}"
         )

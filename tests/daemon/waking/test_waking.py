@@ -65,11 +65,14 @@ def test_twenty_unread_messages_get_merged_nudges_that_back_off_and_stop(rig):
     for _ in range(19):
         rig.send(reply_required=True)
     times = []
-    for elapsed in range(0, 4000, 100):
-        rig.settle(later=100)
+    for elapsed in range(0, 2000, 100):
+        rig.reaches("idle")
+        rig.settle(later=101)
         times += [elapsed] * (nudges(rig) - 1 - len(times))
     assert times == [0, 200, 800]
     assert announced(rig) == [True] * 19
+    rig.reaches("idle")
+    rig.settle(later=100_000)
     assert "read nothing after 4 nudges" in rig.problem("not_woken")
     rig.pop()
     rig.until(lambda: len(agent.lines) == 5, "a nudge for the rest", step=1)
