@@ -47,7 +47,7 @@ class Desk:
 
     async def do(self, work: Callable[[Office], T]) -> T:
         """Quick work, in order and always on one connection, so what it makes can be used in the next."""
-        return await asyncio.wrap_future(self._clerk.submit(lambda: work(self._office())))
+        return await asyncio.wrap_future(self._clerk.submit(self._run, work))
 
     def do_later(self, work: Callable[[], object]) -> None:
         """For tidying up, which must happen even when the caller is being cancelled."""
@@ -55,7 +55,7 @@ class Desk:
 
     async def send(self, work: Callable[[Office], T]) -> T:
         """Work that delivers mail. A slow `pre_send` hook then holds up nobody else."""
-        return await asyncio.wrap_future(self._senders.submit(lambda: work(self._office())))
+        return await asyncio.wrap_future(self._senders.submit(self._run, work))
 
     async def until(self, look: Callable[[Office], T], timeout: float | None) -> T | None:
         """The first true value of `look`, tried whenever the store changes; None after `timeout`."""
@@ -77,7 +77,7 @@ class Desk:
             while self._watched:
                 rung.clear()
                 began = time.monotonic()
-                for found, value in await self.do(self._look_at_all):
+                for found, value in await asyncio.wrap_future(self._clerk.submit(self._look_at_all)):
                     if not found.done():
                         (found.set_exception if isinstance(value, Exception) else found.set_result)(value)
                 await asyncio.sleep(time.monotonic() - began)  # a flood of mail leaves time for the rest
@@ -85,16 +85,21 @@ class Desk:
                 await rung.wait()
                 rescan.cancel()
 
-    def _look_at_all(self, office: Office) -> list[tuple[asyncio.Future[Any], Any]]:
+    def _look_at_all(self) -> list[tuple[asyncio.Future[Any], Any]]:
         seen = []
         for found, look in self._watched.copy().items():
             try:
-                value = look(office)
+                value = look(self._office())
             except Exception as error:
                 value = error
             if value:
                 seen.append((found, value))
         return seen
+
+    def _run(self, work: Callable[[Office], T]) -> T:
+        office = self._office()
+        _ = office.trusted  # kept from here; a caller's `acting_as` copy would load it anew each time
+        return work(office)
 
     def _office(self) -> Office:
         if self._reopen and hasattr(self._own, "office"):

@@ -37,7 +37,7 @@ class Senders:
     def drop(self, to, body):
         file = self.project.path / "note.md"
         file.write_text(f"---\nfrom: orchestrator\nto: {to}\n---\n{body}")
-        dropped = file.rename(self.project.home / DROP / file.name)
+        dropped = file.rename(self.project.home / "drop" / file.name)
         until(lambda: not dropped.exists(), "the file to be taken")
         return next((each["reason"] for each in self.dead() if each["body"].endswith(body)), None)
 
@@ -62,7 +62,6 @@ class Senders:
         return self.project.json("dead", "list")["dead_letters"]
 
 
-DROP = "drop"
 SENDERS = {
     **dict.fromkeys(["cli", "python", "drop", "inject", "mcp_stdio"], "orchestrator"),
     "mcp": "mcp/ann",
@@ -73,7 +72,7 @@ SENDERS = {
 @pytest.fixture
 def senders(doors, project):
     (project.path / "hook.py").write_text(HOOK)
-    hooks = f"hooks: [{{event: pre_send, command: '{sys.executable} -S hook.py', timeout: 60}}]"
+    hooks = f"hooks: {{pre_send: {{command: '{sys.executable} -S hook.py', timeout: 60}}}}"
     doors.draw(TEAM + "\nvault --> reviewer", more=hooks).start_daemon()
     return Senders(doors)
 
