@@ -13,6 +13,7 @@ from rich.cells import cell_len, set_cell_size
 from postman.cli import trusting
 from postman.cli.call import Call, on_terminal
 from postman.errors import MachineFault, Refused
+from postman.mail import routes
 from postman.office import place, reading, trust
 from postman.office.lifecycle import Opened
 from postman.office.office import Office
@@ -112,7 +113,7 @@ def report_up(call: Call, opened: Opened, joining: bool) -> str:
     lines += ["", *advice, f"Waking old work: {old}{afresh}" if unread or owed else "No old work waits."]
     if not joining:
         lines.append(f"Watch the team:\n  {shlex.join(_attaching(opened, opened.session_name))}")
-    ask = _as_human(call, "ask" + _recipient(office, opened)) + ' -m "your task"'
+    ask = _as_human(call, "ask" + _recipient(office)) + ' -m "your task"'
     lines.append(f"Give it a first task:\n  {ask}")
     panes = [
         described(row.address, opened.seats[row.address])
@@ -179,9 +180,14 @@ def _in_order(office: Office, opened: Opened) -> list[Address]:
     return sorted(opened.seats, key=lambda member: (names.index(member.node), member))
 
 
-def _recipient(office: Office, opened: Opened) -> str:
-    first = next(iter(office.chart.entries), None) or _in_order(office, opened)[0].node
-    return f" --to {quoted(first)}"
+def _recipient(office: Office) -> str:
+    """The entry, unless the chart draws `human` with routes that lead elsewhere."""
+    chart, team = office.chart, office.team
+    names = [
+        each.label(team) for each in routes.contacts(chart, Address(team, "human")) if routes.is_agent(each)
+    ]
+    best = [name for name in names if name in chart.entries] or names
+    return f" --to {quoted(best[0])}" if best else ""
 
 
 def _as_human(call: Call, words: str) -> str:
