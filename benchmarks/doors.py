@@ -1,12 +1,15 @@
-"""What MCP and A2A add to a delivery, and 200 callers blocked at once."""
+"""What each door adds to a delivery, and 200 callers blocked at once."""
 
 import asyncio
+import json
 import os
 import statistics
 import time
 from unittest import mock
 
 from tests.doors.callers import TOKENS, Doors, call, sent
+from tests.doors.chats import Line, Slack
+from tests.doors.serving import Recorder, start
 from tests.waiting import until
 
 
@@ -16,13 +19,17 @@ def run(bench):
     )
     doors = Doors(bench.project("doors"))
     bench.callback(doors.close)
-    pid = doors.draw().start_daemon()
-    asyncio.run(added_latency(bench, doors))
+    chats = [Slack(Recorder), Line(Recorder)]
+    for chat in chats:
+        bench.callback(chat.server.close)
+    doors.draw(more="".join(chat.settings() for chat in chats))
+    pid = start(doors.project, *doors.ports.values(), *(chat.port for chat in chats))
     for name in ("mcp", "a2a"):
         asyncio.run(blocked_callers(bench, doors, name, pid))
+    asyncio.run(added_latency(bench, doors, chats))
 
 
-async def added_latency(bench, doors):
+async def added_latency(bench, doors, chats):
     """The caller's whole round trip, less the same delivery made in its own process."""
     human = doors.project.office("human")
 
@@ -43,13 +50,20 @@ async def added_latency(bench, doors):
     async def through_mcp(text):
         assert "sent" in await call(client, "send", body=text, reply_required=True)
 
+    async def through_chat(text):
+        body = json.dumps(chat.event(text)).encode()
+        url = f"http://127.0.0.1:{chat.port}/events"
+        doors.web.post(url, content=body, headers=chat.signature(body)).raise_for_status()
+
     floor = await median_ms(direct)
     for transport in ("http", "stdio"):
         async with doors.mcp(transport) as client:
             added = await median_ms(through_mcp) - floor
         bench.figure(f"MCP over {transport} adds to a delivery, median", added, "ms", at_most=20)
     bench.figure("A2A adds to a delivery, median", await median_ms(through_a2a) - floor, "ms", at_most=20)
-    doors.project("cancel", "--all", "--as", "human")
+    for chat in chats:
+        added = await median_ms(through_chat) - floor
+        bench.figure(f"{chat.name} adds to a delivery, median", added, "ms", at_most=20)
 
 
 async def blocked_callers(bench, doors, name, pid):

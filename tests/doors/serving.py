@@ -1,9 +1,11 @@
+import itertools
 import json
 import os
 import signal
 import socket
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +13,14 @@ from typing import NamedTuple
 from tests.waiting import until
 
 NODE_MODULES = Path(__file__).resolve().parents[2] / ".cache/doors/node_modules"
+# Below those that the kernel hands out, so that none is taken between choosing it and using it.
+_PORTS = itertools.count(10000 + os.getpid() % 40 * 500)
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as probe:
+            return probe.getsockname()[1]
 
 
 def listening(port):

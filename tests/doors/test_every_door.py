@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from postman.errors import Refused
+from tests.doors import serving
 from tests.doors.callers import call
+from tests.doors.chats import Line, Slack
 from tests.project import TEAM
 from tests.waiting import until
 
@@ -21,8 +23,8 @@ print(json.dumps(veto if "launch code" in mail["body"] else {"body": mail["body"
 class Senders:
     """Each method sends through one door, and returns the refusal that its sender is given, if any."""
 
-    def __init__(self, doors):
-        self.doors, self.project = doors, doors.project
+    def __init__(self, doors, chats):
+        self.doors, self.project, self.chats = doors, doors.project, chats
 
     def cli(self, to, body):
         result = self.project.json("send", "--as", "orchestrator", "--to", to, "-m", body, code=None)
@@ -37,7 +39,7 @@ class Senders:
     def drop(self, to, body):
         file = self.project.path / "note.md"
         file.write_text(f"---\nfrom: orchestrator\nto: {to}\n---\n{body}")
-        dropped = file.rename(self.project.home / "drop" / file.name)
+        dropped = file.rename(self.project.home / "post" / file.name)
         until(lambda: not dropped.exists(), "the file to be taken")
         return next((each["reason"] for each in self.dead() if each["body"].endswith(body)), None)
 
@@ -58,6 +60,17 @@ class Senders:
     def a2a(self, to, body):
         return self.doors.task(body, path=f"/agents/{to}").get("message")
 
+    def slack(self, to, body):
+        return self.chat(self.chats[0], to, body)
+
+    def line(self, to, body):
+        return self.chat(self.chats[1], to, body)
+
+    def chat(self, service, to, body):
+        heard, dead = len(service.texts()), len(self.dead())
+        service.say(f"@{to} {body}")
+        return service.heard(heard + 1)[-1] if len(self.dead()) > dead else None
+
     def dead(self):
         return self.project.json("dead", "list")["dead_letters"]
 
@@ -66,15 +79,19 @@ SENDERS = {
     **dict.fromkeys(["cli", "python", "drop", "inject", "mcp_stdio"], "orchestrator"),
     "mcp": "mcp/ann",
     "a2a": "a2a/ann",
+    "slack": "slack/U1",
+    "line": "line/U1",
 }
 
 
 @pytest.fixture
-def senders(doors, project):
+def senders(doors, project, recorder):
     (project.path / "hook.py").write_text(HOOK)
     hooks = f"hooks: {{pre_send: {{command: '{sys.executable} -S hook.py', timeout: 60}}}}"
-    doors.draw(TEAM + "\nvault --> reviewer", more=hooks).start_daemon()
-    return Senders(doors)
+    chats = [Slack(recorder), Line(recorder)]
+    doors.draw(TEAM + "\nvault --> reviewer", more="".join(each.settings() for each in chats) + hooks)
+    serving.start(project, *doors.ports.values(), *(each.port for each in chats))
+    return Senders(doors, chats)
 
 
 def test_the_same_forbidden_message_gets_the_same_refusal_at_every_door(senders, project):

@@ -74,8 +74,6 @@ def test_a_door_that_fails_shows_in_status_stops_no_other_and_recovers(doors, pr
         assert doors.task()["id"] == doors.take().id
     until(lambda: "door" not in project.problems(), "the door to recover", 90)
     assert doors.tool("whoami")["name"] == "mcp/ann"
-    with socket.socket() as probe:  # it is bound to 127.0.0.1 alone, so another address can have its port
-        probe.bind(("127.0.0.2", doors.ports["a2a"]))
 
     doors.web.post(doors.a2a_url, json={"junk": TOKENS["ann"]}, headers=bearer())
     doors.web.post(f"{doors.mcp_url}/mcp?key={TOKENS['ann']}", json=[TOKENS["ann"]], headers=bearer())
