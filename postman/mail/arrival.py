@@ -20,14 +20,16 @@ def address(store: Store, chart: Chart, draft: Draft) -> Envelope:
     sender = draft.by.address
     recipient = parse(draft.to[0], sender.team)
     envelope = Envelope(recipient, draft.kind, None, draft.about or None)
-    slot = _shared_slot(store, draft, draft.about)
-    if slot and draft.kind in REPLIES and _between(slot.holder, slot.asker, sender, recipient) and slot.open:
-        return envelope._replace(slot=slot)
-    if draft.kind == "reject":
-        if not (slot and _between(slot.asker, slot.holder, sender, recipient)):
-            raise Refused("unknown_id", f"it no longer has the request {draft.about}")
+    request, slot = messages.find(store, draft.about), slots.find(store, draft.about)
+    if request and slot and slot.open and draft.kind in REPLIES:
+        if exits.left_for(request) == draft.host and _speaks_for(chart, draft, slot.holder):
+            return envelope._replace(recipient=slot.asker, slot=slot)
+    elif draft.kind == "reject":
+        ours = request and exits.came_from(request) == draft.host
+        if not (ours and slot and _speaks_for(chart, draft, slot.asker)):
+            raise Refused("unknown_id", f"it has no request {draft.about} from {sender.node}")
         if slot.state != "cancelled":
-            return envelope._replace(slot=slot)
+            return envelope._replace(recipient=slot.holder, slot=slot)
     _check_hosts(store, chart, draft, recipient)
     if not (routes.is_trigger(recipient) or _follows_a_request(store, draft, recipient)):
         routes.check_sender(chart, sender)
@@ -48,8 +50,9 @@ def _shared_slot(store: Store, draft: Draft, id: str | None) -> slots.Slot | Non
     return slots.find(store, id) if request and request.host == draft.host else None
 
 
-def _between(one: Address, other: Address, sender: Address, recipient: Address) -> bool:
-    return (one[:2], other[:2]) == (sender[:2], recipient[:2])
+def _speaks_for(chart: Chart, draft: Draft, side: Address) -> bool:
+    """That host may have renamed its side since the slot was opened."""
+    return draft.by.address[:2] == side[:2] or exits.only_host(chart, draft.by.address) == draft.host
 
 
 def _follows_a_request(store: Store, draft: Draft, recipient: Address) -> bool:

@@ -31,7 +31,7 @@ class NatsServer:
     def __init__(self, folder, config="", env=None):
         self.folder = folder
         self.env = env or {}
-        self.port = -1  # any free one, and then the same again
+        self.port = 0  # while it is down; it takes any free one each time
         self.process = None
         folder.mkdir()
         (folder / "nats.conf").write_text(config.replace("/var/lib/nats", str(folder / "storage")))
@@ -92,8 +92,11 @@ class Cable:
                     ).start()
 
     def _carry(self, near):
-        era = self._cuts // 2
-        with near, suppress(OSError), socket.create_connection(("127.0.0.1", self.server.port)) as far:
+        era, port = self._cuts // 2, self.server.port
+        if not port:
+            near.close()
+            return
+        with near, suppress(OSError), socket.create_connection(("127.0.0.1", port)) as far:
             for end in (near, far):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while self._cuts // 2 == era and not self._closed:

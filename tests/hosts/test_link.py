@@ -102,3 +102,11 @@ def test_a_host_has_no_say_in_a_slot_that_is_not_its_own(laptop, builder):
         wire.frames(Batch(items=[cancel, Item((2, 1.0), "mail", "ma", answer._asdict())]), 999),
     )
     assert laptop.slot(id).open and not laptop.inbox("boss")
+
+
+def test_an_askers_host_cannot_answer_in_the_holders_name(laptop, builder):
+    id = laptop.ask("boss", "worker", "build it")
+    exchange(laptop, builder)
+    answer = Mail("answer", ["main", "worker", 0], ["main", "boss", 0], id, id, body="done")
+    take(laptop, builder, wire.frames(Batch(items=[Item((9, 1.0), "mail", "ma", answer._asdict())]), 999))
+    assert builder.slot(id).open and not builder.message("ma")

@@ -230,7 +230,7 @@ def test_bad_credentials_are_named_and_never_shown(network, login, cause):
 
 
 def test_a_server_without_jetstream_is_named(network):
-    network.serve("# no jetstream")
+    network.serve("jetstream: disabled")
     laptop = network.host("laptop")
     laptop.start()
     problem(laptop, "relay_down", "JetStream")

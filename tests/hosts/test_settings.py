@@ -16,12 +16,17 @@ def test_a_machine_that_is_none_of_the_hosts_says_so_and_sends_nothing(project):
 
 
 def test_the_daemon_writes_its_name_down_for_shells_that_lack_it(project, monkeypatch):
-    project.draw(EDGES, RELAY, **PROFILES)
+    project.draw(EDGES, RELAY, trusted=False, **PROFILES)  # so that it dials nothing
     monkeypatch.setenv("POSTMAN_HOST", "builder")
     project.start_daemon()
     monkeypatch.delenv("POSTMAN_HOST")
     assert project.json("host")["host"] == "builder"
     assert "postman stop" in project("host", "gpu", code=2).err
+
+
+def test_a_host_cannot_take_the_name_of_one_that_its_outbox_waits_for(laptop):
+    laptop.send("boss", "worker", "hi")
+    assert "holds mail for builder" in laptop("host", "builder", code=2).err
 
 
 def test_a_node_sends_only_from_its_own_host(laptop):

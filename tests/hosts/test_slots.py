@@ -191,6 +191,19 @@ def test_what_the_other_chart_refuses_comes_back_and_can_be_retried(laptop, buil
     assert builder.pop("worker")["attachments"][0].endswith("/plan.txt")
 
 
+def test_an_answer_that_is_refused_stays_owed_until_it_is_retried(laptop, builder, held):
+    builder("agent", "rename", "worker", "smith", "--as", "human")
+    builder.reply("smith", held, "built")
+    exchange(laptop, builder)
+    assert laptop.slot(held).open and builder.slot(held).open
+    assert builder.pop("smith")["subject"] == "Not delivered: built"
+    laptop.chart.write_text(builder.chart.read_text())
+    [dead] = builder.json("dead", "list")["dead_letters"]
+    builder("dead", "retry", dead["id"], "--as", "smith")
+    exchange(laptop, builder)
+    assert agreed(held, laptop, builder) == "answered" and laptop.pop("boss")["from"] == "smith"
+
+
 def test_a_wiped_holder_gets_what_it_had_not_read_or_answered(laptop, builder):
     wipe = snapshot(builder)
     done, owed = laptop.ask("boss", "worker", "done"), laptop.ask("boss", "worker", "owed")

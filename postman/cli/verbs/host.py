@@ -2,7 +2,7 @@ from postman.cli.call import Call
 from postman.cli.verb import Flag, verb
 from postman.errors import BadInput
 from postman.mail import exits
-from postman.store import journal, locks
+from postman.store import journal, locks, outbox
 from postman.text import one_line
 
 
@@ -29,5 +29,10 @@ def _rename(call: Call, name: str) -> None:
     if before in known and before != name and locks.held(store.folder, locks.DAEMON):
         raise BadInput("daemon_running", f"the daemon is running as {before}; run `postman stop` first")
     with store.transaction():
+        if outbox.waiting(store, exits.RELAY, name):
+            raise BadInput(
+                "mail_for_host",
+                f"this store holds mail for {name} and so cannot become it; use a new state folder",
+            )
         store.remember("host", name)
         journal.record(store, call.office.anyone, "host_named", host=name)

@@ -12,6 +12,7 @@ from postman.doors.relay import wire
 from postman.doors.relay.wire import Item, State
 from postman.mail import dead, exits, routes, slots, withdraw
 from postman.mail import message as messages
+from postman.mail.arrival import REPLIES
 from postman.mail.deliver import tell
 from postman.mail.draft import Draft
 from postman.mail.exits import RELAY
@@ -109,6 +110,12 @@ def _send_back(store: Store, chart: Chart, message: Message, reason: str) -> Non
         thread=message.id,
         details=message.details,
     )
+    owed = slots.find(store, message.in_reply_to) if message.kind in REPLIES else None
+    if owed and owed.state != "cancelled":
+        draft = draft._replace(reply_to=owed.id, progress=message.kind == "progress")
+        if owed.latest == message.id:  # its asker never got it, so it is still owed
+            slots.update(store, owed, state="open", stage="read", latest=None)
+            journal.record(store, postman_itself(owed.holder.team), "reopened", owed.id, owed.holder.node)
     news = f"{reason.rstrip('.')}. `postman dead retry {dead.keep(store, draft, reason)}` sends it again"
     slot = slots.find(store, message.in_reply_to if message.kind == "reject" else message.id)
     if slot and slot.open:

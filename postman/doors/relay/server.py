@@ -120,7 +120,7 @@ class Server:
         """False once the stream was deleted, or a rival daemon has had it."""
         with suppress(js_errors.NotFoundError):
             found = await self.jetstream.consumer_info(self.relay.stream(self.here), CONSUMER)
-            return found.config.deliver_subject == self._inbox
+            return bool(found.config.deliver_subject == self._inbox)
         return False
 
     async def publish(self, host: str, batch: Batch) -> None:
