@@ -126,12 +126,14 @@ def render(call: Call, answer: Answer) -> dict[str, Any]:
         }
     elif answer.tool_result is not None:
         inner["updatedToolOutput"] = _reshaped(call.tool_result, answer.tool_result)
-    elif answer.text is not None and call.agent == "gemini":
+    elif answer.text in (None, call.text) or not call.text:
+        pass  # to replace a chunk of Gemini's that has no words would drop its tool call
+    elif call.agent == "gemini":
         first = call.raw["llm_response"]["candidates"][0] | {
             "content": {"role": "model", "parts": [answer.text]}
         }
         inner["llm_response"] = call.raw["llm_response"] | {"text": answer.text, "candidates": [first]}
-    elif answer.text is not None:
+    else:
         top = {"text": answer.text}
     return top | ({"hookSpecificOutput": {"hookEventName": call.event, **inner}} if inner else {})
 

@@ -4,6 +4,7 @@ Each request is reduced to what the model has heard since it last spoke; `script
 """
 
 import json
+import re
 import threading
 import uuid
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ class Model(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.limited = False  # answer 429
-        self.chores = 0  # requests without tools: titles and summaries
+        self.chores = 0  # requests for a title or a summary
         self.released = threading.Event()  # ends every HOLD
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -63,12 +64,13 @@ class Handler(BaseHTTPRequestHandler):
         return self.send(200, stream, "text/event-stream")
 
     def decide(self, body):
-        if not any(f'"{tool}"' in json.dumps(body.get("tools", [])) for tool in SHELL_TOOLS):
-            self.server.chores += 1
-            return script.Say("A summary.")
         turns = body.get("messages") or body.get("input") or body.get("contents")
         spoke = [index for index, turn in enumerate(turns) if from_model(turn)]
         request = Request(text_of(body), text_of(turns[spoke[-1] + 1 :] if spoke else turns))
+        has_shell = any(f'"{tool}"' in json.dumps(body.get("tools", [])) for tool in SHELL_TOOLS)
+        if not has_shell or re.search("create a detailed summary|CHECKPOINT COMPACTION", request.news):
+            self.server.chores += 1
+            return script.Say("A summary.")
         self.server.requests.append(request)
         if "HOLD<<>>" in request.news:
             self.server.released.wait(120)
