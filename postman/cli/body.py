@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from postman.office.office import Office
 
 
-def read_body(office: Office, message: str | None, path: str | None) -> str:
+def read_body(office: Office, message: str | None, path: str | None, unsent: list[str] | None = None) -> str:
+    """The editor's file is added to `unsent`, so that a failed send does not lose what a person typed."""
     if message is not None and path is not None:
         raise BadInput("bad_flags", "give the body with -m or with --file, not both")
     if message is not None:
@@ -25,7 +26,7 @@ def read_body(office: Office, message: str | None, path: str | None) -> str:
         return _from_file(office, str(path))
     if sys.stdin is None:
         return ""
-    return _from_editor(office) if sys.stdin.isatty() else _read(sys.stdin.buffer)
+    return _from_editor(office, unsent) if sys.stdin.isatty() else _read(sys.stdin.buffer)
 
 
 def _read(file: BinaryIO) -> str:
@@ -50,7 +51,7 @@ def _from_file(office: Office, path: str) -> str:
         raise BadInput("bad_file", f"cannot read the body from {path}: {error.strerror}") from None
 
 
-def _from_editor(office: Office) -> str:
+def _from_editor(office: Office, unsent: list[str] | None) -> str:
     from postman.office.caller import AGENT_VARIABLES
 
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
@@ -61,9 +62,14 @@ def _from_editor(office: Office) -> str:
     import subprocess
     import tempfile
 
-    with tempfile.TemporaryDirectory() as folder:
-        path = f"{folder}/message.md"
-        open(path, "w").close()
+    file, path = tempfile.mkstemp(".md", "postman-")
+    os.close(file)
+    try:
         if subprocess.run(["/bin/sh", "-c", f'{editor} "$1"', "sh", path]).returncode:
             raise BadInput("empty_body", f"{editor} failed, so nothing was sent")
         return _from_file(office, path)
+    finally:
+        if unsent is not None and os.path.getsize(path):
+            unsent.append(path)
+        else:
+            os.unlink(path)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from postman.cli.verb import BODY, COMMON
-from postman.errors import MachineFault, PostmanError
+from postman.cli.verb import AS, BODY, COMMON, CONFIG, HOME, TEAM
+from postman.errors import BadInput, MachineFault, PostmanError, Refused
 from postman.lean import dumps
 from postman.text import quoted, visible
 
@@ -30,6 +30,8 @@ class Call:
         self.on_failure: dict[str, Any] = {}  # what `--json` prints beside the error
         self._office: Office | None = None
         self._warned: set[str] = set()
+        self.answered = False  # `--json` has printed its one object
+        self.unsent: list[str] = []  # the file in which a person wrote the body
 
     @property
     def place(self) -> Place:
@@ -51,17 +53,28 @@ class Call:
     def body(self) -> str:
         from postman.cli.body import read_body
 
-        return read_body(self.office, self.values["message"], self.values["file"])
+        return read_body(self.office, self.values["message"], self.values["file"], self.unsent)
 
     def command(self, words: str) -> str:
         """A command to suggest, which this caller can run as shown."""
-        given = [(flag, self.values.get(key)) for flag, key in (("--team", "team"), ("--as", "as_node"))]
-        return " ".join(["postman", words, *(f"{flag} {quoted(value)}" for flag, value in given if value)])
+        flags = [TEAM, AS, *([CONFIG, HOME] if self._elsewhere() else [])]
+        given = [f"{flag.name} {quoted(value)}" for flag in flags if (value := self.values.get(flag.key))]
+        return " ".join(["postman", words, *given])
 
-    def result(self, data: Mapping[str, Any], text: str) -> None:
+    def _elsewhere(self) -> bool:
+        """Would a command without --config and --home miss this office?"""
+        from postman.office.place import find
+
+        try:
+            return bool(self.values.get("config") or self.values.get("home")) and find() != self.place
+        except PostmanError:
+            return True
+
+    def result(self, data: Mapping[str, Any], text: str = "") -> None:
         """Print `data` under --json, and otherwise `text`, with any control codes spelled out."""
         if self.json:
             write_json(data)
+            self.answered = True
         elif text:
             write(visible(text) + "\n")
 
@@ -73,6 +86,8 @@ class Call:
     def close(self) -> None:
         if self._office:
             self._office.close()
+        for path in self.unsent:
+            os.unlink(path)
 
 
 def perform(verb: Verb, values: dict[str, Any]) -> int:
@@ -91,7 +106,10 @@ def perform(verb: Verb, values: dict[str, Any]) -> int:
     except Exception as error:
         if os.environ.get("POSTMAN_DEBUG"):
             raise
-        return report(explained(error), verb, call.on_failure if call.json else None)
+        code = report(explained(error), verb, call.on_failure if call.json and not call.answered else None)
+        if call.unsent and not isinstance(error, Refused):  # what is refused is kept as a dead letter
+            note(f"Your text is kept; send it with --file {quoted(call.unsent.pop())}")
+        return code
     finally:
         call.close()
 
@@ -105,8 +123,6 @@ def explained(error: Exception) -> PostmanError:
             f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error),
         )
     if isinstance(error, UnicodeEncodeError):
-        from postman.errors import BadInput
-
         return BadInput("bad_text", "an argument is not valid UTF-8")
     return MachineFault("internal", f"unexpected {error!r}; POSTMAN_DEBUG=1 shows where, for a bug report")
 

@@ -63,5 +63,6 @@ def _footer(call: Call, letter: Letter) -> str | None:
 
 
 def _reply_command(call: Call, letter: Letter) -> str | None:
-    request = letter.id if letter.slot == "open" else letter.in_reply_to if letter.kind == "reject" else None
+    follows_up = letter.kind == "reject" or (letter.kind == "mail" and letter.sender.startswith("a2a/"))
+    request = letter.id if letter.slot == "open" else letter.in_reply_to if follows_up else None
     return request and call.command(f"reply {request}") + " -m ANSWER"

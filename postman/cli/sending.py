@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from postman.cli.verb import BODY, Flag
 from postman.clock import seconds
+from postman.errors import BadInput, MachineFault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,11 +14,19 @@ if TYPE_CHECKING:
     from postman.cli.call import Call
     from postman.mail.draft import Receipt
 
+
+def _somebody(names: list[str]) -> list[str]:
+    """An unset shell variable must not send the mail to the entry."""
+    if not all(name.strip(", ") for name in names):
+        raise BadInput("no_recipient", "--to is empty; name a node, @group or @all")
+    return names
+
+
 ATTACH = Flag("--attach", "Send a copy of this file along. May be repeated.", "PATH", many=True)
 KEY = Flag("--key", "A retry with the same key adds nothing.", "KEY")
 REPLY_REQUIRED = Flag("--reply-required", "Open a slot, which stays in status until it is answered.")
 ADDRESSING = (
-    Flag("--to", "Nodes, @group or @all, with commas between.", "NAMES", many=True),
+    Flag("--to", "Nodes, @group or @all, with commas between.", "NAMES", many=True, read=_somebody),
     *BODY,
     Flag("--subject", "In place of the body's first line.", "TEXT"),
     Flag("--urgent", "Put it first, and tell a working agent at once."),
@@ -36,9 +45,16 @@ def given(options: Mapping[str, Any]) -> dict[str, Any]:
 def post(call: Call, send: Callable[[], Receipt]) -> None:
     call.on_failure = {"sent": [], "warnings": []}
     receipt = send()
+    receipt = receipt._replace(warnings=[_with_flags(call, warning) for warning in receipt.warnings])
     for warning in receipt.warnings:
         call.warn(warning)
     try:
         call.result(receipt.to_json(), "\n".join(f"sent {sent.id} to {sent.to}" for sent in receipt.sent))
-    except OSError:
+    except (OSError, MachineFault):
         pass  # it is stored, and a failure here would make the sender send it again
+
+
+def _with_flags(call: Call, warning: str) -> str:
+    """The `reply` command that a warning ends with must run as shown, for a caller that needs --as too."""
+    advice, found, words = warning.partition("`postman reply ")
+    return f"{advice}`{call.command('reply ' + words.removesuffix('`'))}`" if found else warning

@@ -11,6 +11,7 @@ from postman.lean import NamedTuple
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
+    from typing import Any
 
     Action = Callable[..., int | None]
 
@@ -24,7 +25,7 @@ class Flag(NamedTuple):
     short: str = ""
     many: bool = False
     required: bool = False
-    read: Callable[[str], object] | None = None  # turns the text into the value, or raises BadInput
+    read: Callable[[Any], object] | None = None  # turns the text into the value, or raises BadInput
     to: str = ""  # the parameter's name, when it is not the flag's
 
     @property

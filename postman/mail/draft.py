@@ -75,6 +75,8 @@ def checked(draft: Draft) -> tuple[Draft, list[str]]:
     first_line = body.lstrip()[:1000].splitlines()[0]
     subject = one_line(storable(draft.subject), 300) or one_line(first_line, 100)
     warnings = [] if body == draft.body else ["the body is not valid UTF-8; stray bytes were replaced"]
+    if draft.due is not None and not draft.reply_required:
+        warnings.append("--due has no effect without --reply-required")
     return draft._replace(body=body, subject=subject), warnings
 
 

@@ -32,7 +32,8 @@ def address(store: Store, chart: Chart, draft: Draft) -> list[Envelope]:
         from postman.mail import arrival
 
         return [arrival.address(store, chart, draft)]
-    routes.check_sender(chart, draft.by.address)
+    if not draft.reply_to or draft.reject:
+        routes.check_sender(chart, draft.by.address)
     if not draft.reply_to:
         return _fresh(store, chart, draft)
     original = messages.get(store, draft.reply_to)
@@ -40,8 +41,13 @@ def address(store: Store, chart: Chart, draft: Draft) -> list[Envelope]:
 
 
 def says_blocked(body: str) -> bool:
-    start = body[:200].lstrip(" \t\r\n#*")
+    start = body.lstrip(" \t\r\n\xa0\u3000#*")
     return start.startswith("BLOCKED") and not (start[7:8].isascii() and start[7:8].isalnum())
+
+
+def speaks_of_a_request(message: Message) -> bool:
+    """A reminder, a rejection or an A2A caller's follow-up: to answer it is to answer the request."""
+    return message.kind in ("reject", "notice") or (message.kind == "mail" and message.sender.door == "a2a")
 
 
 def _fresh(store: Store, chart: Chart, draft: Draft) -> list[Envelope]:
@@ -62,9 +68,11 @@ def _reply(store: Store, chart: Chart, draft: Draft, original: Message) -> Envel
     sender = draft.by.address
     slot = slots.find(store, original.id)
     concerned = slots.find(store, original.in_reply_to)
-    if original.kind in ("reject", "notice") and concerned and concerned.holder.includes(sender):
-        slot, original = concerned, messages.get(store, concerned.id)  # the id of a reminder will do
+    if concerned and concerned.holder.includes(sender) and speaks_of_a_request(original):
+        slot, original = concerned, messages.get(store, concerned.id)
     addressee = slot.holder if slot else original.recipient
+    if not (slot and slot.open and addressee.includes(sender)):  # an answer is owed even by an undrawn node
+        routes.check_sender(chart, sender)
     if not addressee.includes(sender) and not _stands_in(chart, sender, addressee):
         raise Refused(
             "not_your_slot",

@@ -26,6 +26,8 @@ def document(fields: Mapping[str, object], body: str) -> str:
 
 def _value(value: object) -> str:
     if isinstance(value, str):
+        if '"' in value and "'" not in value and value.isprintable():
+            return f"'{value}'"
         if "\n" in value or '"' in value:  # as a block, so that a command can be copied as it stands
             return "|2-\n" + "\n".join(f"  {line}" for line in visible(value).translate(_ESCAPED).split("\n"))
         plain = value[:1].isalpha() and value[-1] != " " and value.translate(_PLAIN).isalnum()

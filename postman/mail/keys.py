@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from postman.mail.draft import Draft
     from postman.store.database import Store
 
-_WHERE = "WHERE team = ? AND sender = ? AND key = ?"
+_WHERE = "WHERE team = ? AND sender = ? AND member = ? AND key = ?"
 
 
 def digest(draft: Draft) -> str:
@@ -25,7 +25,7 @@ def digest(draft: Draft) -> str:
 
 
 def earlier(store: Store, draft: Draft) -> Receipt | None:
-    row = store.row(f"SELECT digest, receipt FROM keys {_WHERE}", *draft.by.address[:2], draft.key)
+    row = store.row(f"SELECT digest, receipt FROM keys {_WHERE}", *draft.by.address, draft.key)
     if row and row[0] != digest(draft):
         raise BadInput(
             "key_reused", f"the key {one_line(draft.key, 80)} was used for other content; take a new one"
@@ -34,19 +34,19 @@ def earlier(store: Store, draft: Draft) -> Receipt | None:
 
 
 def keep(store: Store, draft: Draft, receipt: Receipt) -> None:
-    values = (*draft.by.address[:2], draft.key, digest(draft), dumps(receipt.sent))
-    store.run("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", *values)
+    values = (*draft.by.address, draft.key, digest(draft), dumps(receipt.sent))
+    store.run("INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?)", *values)
 
 
 def forget(store: Store, draft: Draft) -> None:
-    store.run(f"DELETE FROM keys {_WHERE}", *draft.by.address[:2], draft.key)
+    store.run(f"DELETE FROM keys {_WHERE}", *draft.by.address, draft.key)
 
 
 def ids(store: Store, draft: Draft) -> list[str]:
     """What the draft's key was used for, whatever the content."""
-    receipt = store.value(f"SELECT receipt FROM keys {_WHERE}", *draft.by.address[:2], draft.key)
+    receipt = store.value(f"SELECT receipt FROM keys {_WHERE}", *draft.by.address, draft.key)
     return [id for id, _ in loads(receipt or "[]")]
 
 
 def used(store: Store, draft: Draft) -> bool:
-    return bool(store.row(f"SELECT 1 FROM keys {_WHERE}", *draft.by.address[:2], draft.key))
+    return bool(store.row(f"SELECT 1 FROM keys {_WHERE}", *draft.by.address, draft.key))

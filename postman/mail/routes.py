@@ -138,7 +138,8 @@ def _check_recipient(chart: Chart, sender: Address, recipient: Address, teams: S
         raise Refused("unknown_node", _unknown("team", recipient.team, [MAIN, *teams]))
     if not allowed(chart, sender, recipient):
         chain = " -> ".join(step.label(sender.team) for step in path(chart, sender, recipient))
-        advice = f"the allowed path is {chain}" if chain else _may_write(chart, sender)
+        detour = chain and sender[:2] != recipient[:2]
+        advice = f"the allowed path is {chain}" if detour else _may_write(chart, sender)
         raise Refused("no_route", f"{sender.label(sender.team)} has no route to {label}; {advice}")
 
 

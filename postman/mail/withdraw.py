@@ -92,11 +92,12 @@ def unread(store: Store, by: Actor, id: str) -> messages.Message:
         if message.state == "away" or routes.is_trigger(message.recipient):
             raise BadInput("not_here", f"{id} went to {message.labels[1]}, which has no inbox here")
         store.run(
-            "UPDATE messages SET state = 'unread', claim = NULL, announced_at = NULL, to_member = 0,"
+            "UPDATE messages SET state = 'unread', claim = NULL, announced_at = NULL,"
             " reader = 0, redelivered = redelivered OR state IN ('read', 'claimed') WHERE seq = ?",
             message.seq,
         )
         if (slot := slots.find(store, message.id)) and slot.open:
+            store.run("UPDATE messages SET to_member = 0 WHERE seq = ?", message.seq)
             slots.update(store, slot, stage="unread", holder_member=0)
         journal.record(store, by, "unread", message.id, message.recipient.node)
     return message

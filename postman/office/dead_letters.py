@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from postman.errors import Refused
+from postman.errors import BadInput, Refused
 from postman.mail import dead
 from postman.mail import message as messages
 from postman.mail.draft import Receipt, Sent
@@ -14,6 +14,8 @@ def retry(office: Office, id: str, to: Sequence[str] = ()) -> Receipt:
     """A letter that is refused again stays one dead letter, under the same id."""
     draft = dead.get(office.store, id).draft
     sender, caller = draft.by.address, office.known_caller
+    if (sender.node, draft.by.door) == ("unknown", "drop"):
+        raise BadInput("bad_drop_file", f"{id} is a drop file that cannot be read; mend it and drop it again")
     if caller and caller.node != "human" and caller[:2] != sender[:2]:
         raise Refused(
             "not_your_slot", f"{id} is {sender.label(caller.team)}'s; only its sender or human may retry it"

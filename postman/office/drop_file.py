@@ -11,20 +11,9 @@ from postman.office import caller
 from postman.store.address import MAIN, Actor
 from postman.text import decode
 
-KEYS = (
-    "from",
-    "to",
-    "team",
-    "subject",
-    "reply_required",
-    "urgent",
-    "quiet",
-    "key",
-    "thread",
-    "due",
-    "in_reply_to",
-    "progress",
-)
+FLAGS = ("reply_required", "urgent", "quiet", "progress")
+TEXTS = ("subject", "key", "thread")
+KEYS = ("from", "to", "team", "due", "in_reply_to", *TEXTS, *FLAGS)
 
 
 def read(data: bytes) -> Draft:
@@ -36,10 +25,8 @@ def read(data: bytes) -> Draft:
     to = fields.texts("to")
     if not (to or reply_to):
         fields.required("to")
-    options: dict[str, Any] = {
-        name: fields.flag(name) for name in ("reply_required", "urgent", "quiet", "progress")
-    }
-    options |= {name: fields.text(name) for name in ("subject", "key", "thread")}
+    options: dict[str, Any] = {name: fields.flag(name) for name in FLAGS}
+    options |= {name: fields.text(name) for name in TEXTS}
     team, due = fields.text("team", MAIN), fields.duration("due")
     # A slip such as `reply_requierd` must not pass in silence; keys of other tools may.
     for problem in problems:
@@ -49,8 +36,10 @@ def read(data: bytes) -> Draft:
             )
     by = Actor(caller.claimed(sender, caller.team_name(team)), "drop")
     # No sender is there to warn, so the reader is told.
-    mangled = "\ufffd" in body and "\ufffd" not in decode(data, "ignore")
-    details = {"warning": "the file was not UTF-8; stray bytes were replaced"} if mangled else {}
+    warnings = [problem.message.partition(";")[0] for problem in problems[:3]]
+    if "\ufffd" in body and "\ufffd" not in decode(data, "ignore"):
+        warnings.append("the file was not UTF-8; stray bytes were replaced")
+    details = {"warning": "; ".join(warnings)} if warnings else {}
     return Draft(by, body, to, due=due, reply_to=reply_to, details=details, **options)
 
 

@@ -15,15 +15,15 @@ class StateFolder:
         self.path = path
 
     def create(self) -> None:
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        try:
-            os.mkdir(self.path, 0o700)
-        except FileExistsError:
-            pass
+        os.makedirs(self.path, 0o700, exist_ok=True)
+        # `--home` may name a folder that holds a person's own files, and those are not ours to hide.
+        if self.path.endswith("/.postman") or not os.listdir(self.path):
+            if not os.path.lexists(self.join(".gitignore")):
+                self.write(".gitignore", b"*\n")
+            if os.lstat(self.path).st_uid == os.getuid():
+                os.chmod(self.path, 0o700)
         for name in ("bell", "locks", "mail", "post"):
             os.close(self.directory(name, create=True))
-        if not os.path.lexists(self.join(".gitignore")):
-            self.write(".gitignore", b"*\n")
 
     def join(self, name: str) -> str:
         return f"{self.path}/{name}"

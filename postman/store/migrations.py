@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -28,15 +29,28 @@ def create(folder: StateFolder) -> None:
                 connection.execute(statement)
             connection.execute("COMMIT")
             connection.execute("PRAGMA journal_mode = WAL")
-        with suppress(FileExistsError):
-            os.link(aside, path)
-        for directory in (folder.path, os.path.dirname(folder.path)):
-            _sync(directory)
+        _install(folder, aside)
     except sqlite3.Error as error:
         raise database.fault(path, error) from error
     finally:
         with suppress(OSError):
             os.unlink(aside)
+
+
+def _install(folder: StateFolder, built: str) -> None:
+    """A log that outlived its database would be replayed into the new one, so it is moved out of the way."""
+    path, directory = folder.join(database.FILE), folder.directory("")
+    try:
+        fcntl.flock(directory, fcntl.LOCK_EX)  # or we might move the log of a quicker process's new store
+        if not os.path.exists(path):
+            folder.remove(f"{database.FILE}-shm")
+            with suppress(FileNotFoundError):
+                os.rename(f"{path}-wal", f"{path}-wal.orphaned")
+            os.link(built, path)
+        os.fsync(directory)
+    finally:
+        os.close(directory)
+    _sync(os.path.dirname(folder.path))
 
 
 def upgrade(store: database.Store, version: int) -> None:

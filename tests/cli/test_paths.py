@@ -118,3 +118,6 @@ def test_a_terminal_on_stdin_opens_the_editor_or_fails_and_output_is_tamed(proje
     until(lambda: "exit=2" in tmux.screen(pane), lambda: tmux.screen(pane))
     tmux.type(pane, """VISUAL='printf "\\033[2Jedited" >' postman send && postman pop --as messenger""")
     until(lambda: "\n\\x1b[2Jedited\n" in tmux.screen(pane), lambda: tmux.screen(pane))
+    tmux.type(pane, "TMPDIR=$PWD VISUAL='echo an essay >' postman reply mistyped")
+    until(lambda: "Your text is kept" in tmux.screen(pane), lambda: tmux.screen(pane))
+    assert [path.read_text() for path in project.path.glob("postman-*.md")] == ["an essay\n"]

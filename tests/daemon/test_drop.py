@@ -1,6 +1,7 @@
 import pytest
 
 from postman.daemon.duties.drop import SETTLE, SETTLE_UNFINISHED, Drop
+from postman.office import drop_file
 from postman.store import problems
 from tests.waiting import until
 
@@ -88,3 +89,27 @@ def test_links_and_other_files_are_left_and_named(project, pass_time):
     pass_time(SETTLE)
     assert inbox(project) == []
     assert [trouble.kind for trouble in problems.reported(project.office().store)] == ["drop_file"] * 2
+
+
+def test_the_reader_is_told_of_a_key_that_had_no_effect(project, pass_time):
+    (project.home / "post/a.md").write_text(MAIL.replace("to: worker", "to: worker\ncc: reviewer"))
+    pass_time(SETTLE)
+    assert "`cc`" in project.json("pop", "--as", "worker")["warning"]
+
+
+def test_a_file_that_takes_the_name_of_one_being_delivered_is_not_lost(project, pass_time, monkeypatch):
+    def drop(body):
+        (project.home / "post/a.tmp").write_text(MAIL + body)
+        (project.home / "post/a.tmp").rename(project.home / "post/a.md")
+
+    def read_while_the_next_lands(data):
+        monkeypatch.setattr(drop_file, "read", read)
+        drop("second")
+        return read(data)
+
+    read = drop_file.read
+    monkeypatch.setattr(drop_file, "read", read_while_the_next_lands)
+    drop("first")
+    pass_time(SETTLE)
+    pass_time(SETTLE)
+    assert inbox(project) == ["Fix the build.\nfirst", "Fix the build.\nsecond"]

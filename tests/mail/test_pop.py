@@ -6,6 +6,8 @@ import sys
 import frontmatter
 import pytest
 
+from postman.errors import MachineFault
+from postman.mail import inbox
 from postman.store import bell
 from tests.waiting import until
 
@@ -174,3 +176,15 @@ def test_identical_text_in_one_instant_is_all_kept_and_descriptors_stay_flat(pro
     assert [reader.pop().id for _ in ids] == ids
     assert len(os.listdir("/dev/fd")) <= before
     assert os.listdir(project.home / "locks") == []
+
+
+def test_a_pop_that_cannot_confirm_prints_one_object_and_the_mail_comes_back(project, monkeypatch):
+    def full(*_):
+        raise MachineFault("disk_full", "the disk is full")
+
+    id = send(project, "hello")
+    with monkeypatch.context() as patched:
+        patched.setattr(inbox, "mark_read", full)
+        failed = project("pop", "--as", "worker", "--json", code=1)
+    assert failed.json["id"] == id and "the disk is full" in failed.err
+    assert project.json("pop", "--as", "worker")["redelivered"]

@@ -180,3 +180,16 @@ def test_bounding_caps_requests_and_sends_but_never_an_answer(project):
     )
     an_hour_on = project.office().store.now() + 3601
     assert project.office("worker", clock=lambda: an_hour_on).send("reviewer", "again").sent
+
+
+def test_two_members_of_a_pool_do_not_share_their_keys(project):
+    project.draw("lead --- coder", coder="count: 2")
+    for member in (1, 2, 1):
+        project("send", "--as", f"coder#{member}", "--to", "lead", "--key", "done", "-m", "done")
+    senders = [letter["from"] for letter in project.json("inbox", "--as", "lead")["messages"]]
+    assert senders == ["coder#1", "coder#2"]
+
+
+def test_no_flag_is_passed_over_in_silence(project):
+    assert "--to is empty" in project("send", "--as", "human", "--to", "", "-m", "hi", code=2).err
+    assert "--due has no effect" in project("send", "--as", "human", "--due", "5m", "-m", "hi").err

@@ -66,6 +66,7 @@ def test_blocked_progress_and_questions_leave_it_open(project, asked, reply, sta
         ("BLOCKED", True),
         ("\n * BLOCKED: x", True),
         ("BLOCKEDです", True),
+        (" " * 300 + "\u3000BLOCKED", True),
         ("Blocked", False),
         ("not BLOCKED", False),
     ],
@@ -78,7 +79,7 @@ def test_a_plain_send_to_the_asker_warns_with_a_command_that_runs(project):
     project("send", "--as", "orchestrator", "--to", "worker", "--reply-required", "-m", "task")
     warning = project("send", "--as", "worker", "--to", "orchestrator", "-m", "done").err
     assert stage(project) == ["unread"]
-    project(*shlex.split(re.search("`postman (reply .*?)`", warning)[1]), "--as", "worker")
+    project(*shlex.split(re.search("`postman (reply .*?)`", warning)[1]))
     assert stage(project) == []
 
 
@@ -208,3 +209,26 @@ def test_a_pools_member_holds_what_it_pops_and_its_thread_follows_it(project):
     project.draw(worker="count: 1")
     assert project.json("pop", "--as", "worker")["body"] == "more"
     project("reply", id, "--as", "worker", "-m", "done")
+
+
+def test_the_reply_command_names_an_office_that_would_not_be_found(project, asked, monkeypatch):
+    assert "--config" not in project("show", asked, "--config", project.chart).out
+    monkeypatch.chdir("/")
+    shown = project("show", asked, "--as", "coder", "--config", project.chart).out
+    assert "sent" in project(*shlex.split(frontmatter.loads(shown)["reply"])[1:]).out
+
+
+def test_a_holder_that_is_no_longer_drawn_may_still_answer_and_nothing_else(project, asked):
+    project.draw("lead --> other")
+    project("reply", asked, "--as", "coder", "-m", "done")
+    assert stage(project) == []
+    project("reply", asked, "--as", "coder", "-m", "and another thing", code=3)
+
+
+def test_an_answer_that_is_put_back_stays_with_the_member_that_asked(project):
+    project.draw("lead --- coder", coder="count: 2")
+    [id] = project.office("coder#2").send("lead", "which file?", reply_required=True).ids
+    [answer] = project.office("lead").reply(id, "main.py").ids
+    project("pop", "--as", "coder#2")
+    project("unread", answer, "--as", "coder#2")
+    assert [project.json("pop", "--as", f"coder#{member}").get("id") for member in (1, 2)] == [None, answer]

@@ -135,3 +135,19 @@ def test_a_state_folder_that_came_with_a_clone_is_refused(project, tmp_path):
         subprocess.run([*git, *command], check=True, capture_output=True)
     error = project.json("pop", "--as", "worker", "--config", tmp_path / "clone", code=1)["error"]
     assert error["code"] == "state_tracked"
+
+
+def test_the_log_of_a_deleted_store_is_not_replayed_into_the_next(project):
+    path = settled(project)
+    project(*SEND)
+    path.unlink()
+    assert project.json("pop", "--as", "worker") == {"status": "empty"}
+    assert project.office().store.value("PRAGMA integrity_check") == "ok"
+
+
+def test_a_folder_made_by_hand_is_made_private_but_a_persons_own_is_left_alone(project):
+    (project.home / "post").mkdir(parents=True)
+    project(*SEND)
+    assert project.home.stat().st_mode & 0o777 == 0o700 and (project.home / ".gitignore").exists()
+    project(*SEND, "--home", project.path)
+    assert not (project.path / ".gitignore").exists()

@@ -1,5 +1,6 @@
 """What the statements draw: nodes, groups and routes."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -10,8 +11,10 @@ from postman.chart.mermaid.shapes import Mention
 from postman.chart.mermaid.statements import (
     DEEPEST,
     MOST_NODES,
+    MOST_ROUTES,
     TOO_DEEP,
     TOO_MANY_NODES,
+    TOO_MANY_ROUTES,
     Chain,
     End,
     Statement,
@@ -21,7 +24,6 @@ from postman.chart.mermaid.statements import (
 )
 from postman.chart.model import Problem
 
-MOST_ROUTES = 100_000
 MOST_CLASSES = 32  # on one name. A subgraph's are copied to each member.
 
 
@@ -37,10 +39,15 @@ class Flowchart(NamedTuple):
 def parse(source: str, first_line: int = 1) -> Flowchart:
     """Never raises. With an error among its problems, the rest of the result is not to be relied on."""
     scanner = Scanner(source, first_line)
+    collecting = gc.isenabled()
+    gc.disable()  # on a large chart, searching the statements for cycles would take as long as reading them
     try:
         flowchart = Drawing(scanner).flowchart()
     except TooLarge as error:
         return Flowchart({}, set(), {}, {}, {}, [Problem("error", scanner.line(error.at), str(error))])
+    finally:
+        if collecting:
+            gc.enable()
     problems = sorted(dict.fromkeys(scanner.errors + scanner.warnings), key=lambda problem: problem.line)
     return flowchart._replace(problems=problems)
 
@@ -179,9 +186,7 @@ class Drawing:
             if node.spelling not in loops:
                 recipients_of[name] &= ~self.reach[node.spelling]
         if sum(bits.bit_count() for bits in recipients_of.values()) > MOST_ROUTES:
-            raise TooLarge(
-                0, f"the chart has more than {MOST_ROUTES:,} routes, which is the limit; draw fewer"
-            )
+            raise TooLarge(0, TOO_MANY_ROUTES)
         return {(name, recipient) for name, bits in recipients_of.items() for recipient in self.members(bits)}
 
     def _warn_of_empty_ends(self, ends: list[Mention]) -> None:

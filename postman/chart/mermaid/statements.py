@@ -9,9 +9,11 @@ from postman.chart.mermaid.scanner import MOST_PROBLEMS, Scanner, TooLarge, Unre
 from postman.chart.mermaid.shapes import Mention, read_classes, read_label, read_node, unquoted
 
 MOST_NODES = 2_000
+MOST_ROUTES = 100_000
 DEEPEST = 32
 MOST_MENTIONS = 400_000  # twice what the most routes need, a line each; it bounds the memory
 TOO_MANY_NODES = f"the chart has more than {MOST_NODES:,} nodes, which is the limit; split it"
+TOO_MANY_ROUTES = f"the chart has more than {MOST_ROUTES:,} routes, which is the limit; draw fewer"
 TOO_DEEP = f"subgraphs are nested more than {DEEPEST} deep, which is the limit; flatten them"
 
 _HEADER = re.compile(
@@ -92,6 +94,7 @@ class _Parser:
         self.open: list[Subgraph] = []
         self.names: set[str] = set()
         self.link_ids: set[str] = set()
+        self.pairs: set[tuple[str, str]] = set()
         self.subgraphs = 0
         self.mentions = 0
         self.directions = {
@@ -187,6 +190,7 @@ class _Parser:
             self.link_ids.add(link.id)
             scanner.take(_ANY_SPACE)
             lists.append(self.nodes(link))
+            self.count_routes(link, lists[-2][0].spelling, lists[-1][0].spelling)
         return Chain(start, lists[-1][-1].end, lists, links)
 
     def nodes(self, link: Link | None) -> list[Mention]:
@@ -221,6 +225,12 @@ class _Parser:
         if len(self.names) > 2 * MOST_NODES:  # up to half may yet turn out to be subgraphs
             raise TooLarge(mention.start, TOO_MANY_NODES)
         return mention
+
+    def count_routes(self, link: Link, left: str, right: str) -> None:
+        """Only each link's first pair, to stop early. Lists and groups are counted when all is read."""
+        self.pairs.update([(left, right)] * link.forward, [(right, left)] * link.backward)
+        if len(self.pairs) > MOST_ROUTES:
+            raise TooLarge(link.start, TOO_MANY_ROUTES)
 
     def subgraph(self, start: int) -> Subgraph:
         scanner = self.scanner

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from postman.cli.call import Call, note, write_json
+from postman.cli.call import Call, note
 from postman.cli.letters import ROOM, print_letters
 from postman.cli.verb import Flag, verb
 from postman.clock import seconds
@@ -21,9 +21,9 @@ def pop(call: Call, peek: bool, everything: bool, full: bool, sender: str | None
     with Visit(call.office, sender) as visit:
         letters = visit.pop(None if everything else 1, room, wait or 0, peek)
         if call.json and everything:
-            write_json({"messages": [letter.to_json() for letter in letters]})
+            call.result({"messages": [letter.to_json() for letter in letters]})
         elif call.json:
-            write_json(letters[0].to_json() if letters else {"status": "empty"})
+            call.result(letters[0].to_json() if letters else {"status": "empty"})
         elif letters:
             print_letters(call, letters, full)
         else:

@@ -78,7 +78,9 @@ class Drop(Duty):
         if drop_file.looks_unfinished(data) and age < SETTLE_UNFINISHED:
             return False
         self._deliver(name, data, key=f"drop:{signature}")  # with the key, a crash here delivers it once
-        self.store.folder.remove(f"post/{name}")
+        with suppress(FileNotFoundError):  # a script may have put its next message under the same name
+            if _signature(os.lstat(self.store.folder.join(f"post/{name}"))) == signature:
+                self.store.folder.remove(f"post/{name}")
         return True
 
     def _deliver(self, name: str, data: bytes, key: str) -> None:

@@ -53,8 +53,8 @@ CREATE INDEX across_teams ON slots (asker_team) WHERE state = 'open' AND asker_t
 CREATE TABLE former_ids (former TEXT PRIMARY KEY, id TEXT NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE keys (
-    team TEXT, sender TEXT, key TEXT, digest TEXT NOT NULL, receipt TEXT NOT NULL,
-    PRIMARY KEY (team, sender, key)
+    team TEXT, sender TEXT, member INTEGER, key TEXT, digest TEXT NOT NULL, receipt TEXT NOT NULL,
+    PRIMARY KEY (team, sender, key, member)
 ) WITHOUT ROWID;
 
 -- The last hour's sends of the nodes whose profile bounds them.
