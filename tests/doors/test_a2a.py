@@ -89,12 +89,14 @@ def test_a_question_back_needs_input_and_the_next_message_answers_it(doors, proj
     assert (doors.take().kind, project.json("status")["open_count"]) == ("answer", 1)
 
 
-def test_a_follow_up_unblocks_only_its_own_task(doors):
+def test_a_follow_up_unblocks_and_stands_for_only_its_own_task(doors):
     doors.draw().serve("a2a")
     first, second = (doors.task(text, contextId="shared")["id"] for text in "ab")
     assert doors.answer("BLOCKED").thread == doors.answer("BLOCKED").thread
     doors.task("Go on", taskId=second)
     assert (doors.state(first), doors.state(second)) == ("INPUT_REQUIRED", "WORKING")
+    assert doors.answer().body == "Go on"  # the follow-up's id will do for the task's
+    assert (doors.state(first), doors.state(second)) == ("INPUT_REQUIRED", "COMPLETED")
 
 
 def test_a_blocking_send_that_times_out_leaves_the_task_open(doors):

@@ -26,7 +26,8 @@ def accept(office: Office, request: SendMessageRequest, node: str) -> str:
     body = parts.body_of(message.parts)
     details = {"message_id": message.message_id}
     # Only the same id with the same content is a retry: some clients use one id for a whole session.
-    same = [message.message_id, message.task_id, message.context_id, to, body]
+    webhook = request.configuration.task_push_notification_config.id
+    same = [message.message_id, message.task_id, message.context_id, to, body, webhook]
     draft = office.draft(to, body, key=f"a2a:{sha256(dumps(same).encode()).hexdigest()}")
     if earlier := keys.ids(office.store, draft):
         return message.task_id or earlier[0]
