@@ -62,14 +62,15 @@ class Document:
         return bool(found)
 
     def rename(self, old: str, new: str) -> None:
+        """The Markdown is checked alone, as the files beside it have the old name until it is saved."""
+        before = compile_text(self.text)
         names = {node: node.removesuffix(old) + new for node in drawn_as(self.chart, old)}
         for name in self._sectioned(old):
             self._retitle(name, name.removesuffix(old) + new)
         self._in_diagram(lambda source: rewrite.rename_nodes(source, names))
         self._in_front_matter(lambda source: yaml_edit.renamed(source, old, new))
         routes = {(names.get(a, a), names.get(b, b)) for a, b in _routes(self.chart)}
-        before = self.chart
-        self._accept([names.get(node, node) for node in before.nodes], routes)
+        self._accept([names.get(node, node) for node in self.chart.nodes], routes, alone=True)
         self._check_contracts(before)
 
     def archive(self, name: str, when: str) -> None:
@@ -92,12 +93,8 @@ class Document:
         routes = {(a, b) for a, b in _routes(self.chart) if a not in gone and b not in gone}
         self._accept([node for node in self.chart.nodes if node not in gone], routes)
 
-    def lines_naming(self, name: str) -> list[int]:
-        word = re.compile(rf"(?i)(?<![\w-]){re.escape(name)}(?![\w-])")
-        return [number for number, line in enumerate(split_lines(self.text), 1) if word.search(line)]
-
-    def _accept(self, nodes: Collection[str], routes: Routes) -> None:
-        chart = compile_text(self.text, self.chart.path)
+    def _accept(self, nodes: Collection[str], routes: Routes, alone: bool = False) -> None:
+        chart = compile_text(self.text, "" if alone else self.chart.path)._replace(path=self.chart.path)
         for error in chart.errors[:1]:
             raise BadInput(
                 "breaks_chart", f"that would break {chart.path}, so it is unchanged:\n{error.message}"
@@ -107,7 +104,6 @@ class Document:
         self.chart = chart
 
     def _check_contracts(self, before: Chart) -> None:
-        """One may stand in a file beside the chart, under the node's name."""
         for old, new in zip(before.nodes.values(), self.chart.nodes.values(), strict=True):
             if (old.role, old.contract.split()) != (new.role, new.contract.split()):
                 raise self._beyond_me()

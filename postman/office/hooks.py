@@ -138,6 +138,8 @@ def _rewritten(draft: Draft, result: Result) -> Draft:
         raise _refusal(result.failure)
     if answer.get("decision") not in (None, "allow"):  # `deny` must not pass for a yes
         raise _refusal(f"its decision is {one_line(str(answer['decision']), 40)}, not allow or block")
+    if answer.get("to", ",".join(draft.to)) != ",".join(draft.to):
+        raise _refusal("it changed `to`, and may change only the body and subject")
     body, subject = answer.get("body", draft.body), answer.get("subject", draft.subject)
     if not (isinstance(body, str) and isinstance(subject, str) and body.strip()):
         raise _refusal("it gave a body or subject that is empty or not text")

@@ -171,7 +171,7 @@ def test_a_purge_leaves_none_of_its_words_and_all_of_the_others(project):
     search.index_batch(project.office().store)
     (project.home / "agents/worker/link").symlink_to(project.path)
 
-    project("agent", "rm", "worker", "--purge", "--yes")
+    assert "kept 1 message" in project("agent", "rm", "worker", "--purge", "--yes").err
 
     assert lines(project, "events", "worker")[-1]["event"] == "agent_purged"
     assert "worker" not in project.chart.read_text()
@@ -285,8 +285,7 @@ def test_a_remote_agent_keeps_its_token_through_a_rename(project):
 
 
 def test_only_an_archive_older_than_a_trusted_retention_is_purged(project):
-    edges = f"{TEAM}\nundated"
-    project.draw(edges, "retention: 3d", trusted=False, undated="archived: true")
+    project.draw(settings="retention: 3d", trusted=False)
     project("agent", "rm", "worker", "--yes")
     clock = Clock()
     duty = Retention(project.office(clock=clock), lambda: None)
@@ -296,7 +295,63 @@ def test_only_an_archive_older_than_a_trusted_retention_is_purged(project):
     assert duty.tick(clock.now + 2 * 86400) <= 86400
     assert "worker" in listed(project, "--all")
     duty.tick(clock.now + 4 * 86400)
-    assert listed(project, "--all") == ["messenger", "orchestrator", "reviewer", "undated"]
+    assert "worker" not in listed(project, "--all")
+
+
+@pytest.mark.parametrize("written", ["2001-01-01T00:00:00Z", "true"])
+def test_an_archive_is_no_older_than_the_offices_first_sight_of_it(project, written):
+    clock = Clock()
+    duty = Retention(project.office(clock=clock), lambda: None)
+    for days, profile in [
+        (0, f"archived: {written}"),
+        (2, "wake: off"),
+        (0, f"archived: {written}"),
+        (2, None),
+    ]:
+        if profile:
+            project.draw(settings="retention: 3d", worker=profile)
+        clock.now += days * 86400
+        duty.tick(clock.now)
+        assert "worker" in listed(project, "--all")
+    duty.tick(clock.now + 2 * 86400)
+    assert "worker" not in listed(project, "--all")
+
+
+def test_a_rename_reaches_the_files_beside_the_chart(project):
+    toml = """[postman]
+ui_node = "{0}"
+[[postman.command_approval]]
+requester = '{0}'
+[{0}] # builds
+template = '''
+[worker]
+'''
+"""
+    project.draw("boss --- worker --- reviewer")
+    (project.path / "postman.toml").write_text(toml.format("worker"))
+    (project.path / "nodes").mkdir()
+    (project.path / "nodes/worker.md").write_text("---\nrole: Builds.\n---\n")
+    (project.path / "nodes/taken.md").write_text("Another's contract.")
+
+    assert "taken.md" in project("agent", "rename", "worker", "taken", code=2).err
+    assert "postman.toml still says worker, on line 7" in project("agent", "rename", "worker", "coder").err
+
+    assert (project.path / "postman.toml").read_text() == toml.format("coder")
+    assert sorted(os.listdir(project.path / "nodes")) == ["coder.md", "taken.md"]
+    agent = project.json("agent", "show", "coder")
+    assert (agent["role"], agent["entry"]) == ("Builds.", True)
+
+
+def test_a_chart_that_is_only_toml_is_never_written_as_markdown(project):
+    project.chart.unlink()
+    toml, text = project.path / "postman.toml", '[postman]\nedges = ["a --- b"]\n'
+    toml.write_text(text)
+    assert "by hand" in project("agent", "rm", "b", "--yes", "--config", toml, code=2).err
+    assert toml.read_text() == text
+
+
+def test_an_agent_that_was_drawn_by_hand_has_a_workspace_too(project):
+    assert sorted(os.listdir(project.json("agent", "show", "worker")["workspace"])) == ["memory", "runs"]
 
 
 def test_a_purge_that_would_break_the_chart_deletes_nothing_and_says_so(project):

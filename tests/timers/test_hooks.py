@@ -79,6 +79,7 @@ def test_pre_send_rewrites_and_refuses_at_every_door(project, door):
         ("""echo '{"decision": "block", "reason": "not today"}'""", "not today"),
         ("""echo '{"body": "cut'""", "broken JSON"),
         ("""echo '{"body": 5}'""", "not text"),
+        ("""echo '{"to": "reviewer"}'""", "changed `to`"),
         ("""echo checking; echo '{"decision": "block"}'""", "no reason"),
         (r"""printf '\357\273\277{"decision": "deny"}\r\n'""", "its decision is deny"),
     ],

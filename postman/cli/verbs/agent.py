@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 
 from postman.chart.model import Profile
 from postman.cli import screen
@@ -10,9 +11,9 @@ from postman.cli.changes import announce
 from postman.cli.trusting import confirmed
 from postman.cli.verb import Flag, verb
 from postman.clock import span
-from postman.errors import Refused
+from postman.errors import MachineFault, Refused
 from postman.office import trust
-from postman.office.agents import lifecycle, records
+from postman.office.agents import belongings, lifecycle, records
 from postman.text import counted, one_line
 
 NAME = Flag("name", "The agent.", "NAME", required=True)
@@ -60,6 +61,8 @@ def agent_show(call: Call, name: str) -> None:
     """Show an agent's role, profile, contacts, panes and debts."""
     office = call.office
     agent = records.portrait(office, name)
+    with suppress(OSError, MachineFault):  # one that was drawn by hand may have none yet
+        belongings.make_workspace(office, agent.name)
     waiting = [
         key for key, _, _ in trust.changes(office.chart, office.place) if key.startswith(f"{agent.name}.")
     ]

@@ -1,10 +1,9 @@
 """Purges the agents that have been archived for longer than the trusted `retention`."""
 
-from datetime import datetime
-
 from postman.chart.model import Node
 from postman.daemon.duties import Duty
 from postman.errors import PostmanError
+from postman.office.agents import archives
 from postman.store import problems
 from postman.store.problems import Trouble
 
@@ -14,16 +13,17 @@ class Retention(Duty):
 
     def tick(self, now: float) -> float:
         chart = self.office.trusted
-        retention = chart.settings.retention
+        retention = float("inf") if chart.settings.retention is None else chart.settings.retention
+        archived = [node for node in chart.nodes.values() if node.profile.archived]
+        archives.forget_all_but(self.store, archived)
 
         def left(node: Node) -> float:
-            """`archived: true` gives no time, so it is never known to be old enough."""
-            if retention is None or node.profile.archived in ("", "true"):
-                return float("inf")
-            return datetime.fromisoformat(node.profile.archived).timestamp() + retention - now
+            return (
+                archives.since(self.store, node) + retention - now if node.profile.archived else float("inf")
+            )
 
-        troubles = []
-        for name in {node.name.rpartition(":")[2] for node in chart.nodes.values() if left(node) <= 0}:
+        waits, troubles = {node.name.rpartition(":")[2]: left(node) for node in archived}, []
+        for name in (name for name, wait in waits.items() if wait <= 0):
             from postman.office.agents.lifecycle import purge
 
             try:
@@ -34,7 +34,7 @@ class Retention(Duty):
                     Trouble("not_purged", f"{name} is past `retention` and was not purged: {cause}")
                 )
         problems.report(self.store, "retention", troubles)
-        return min((wait for wait in map(left, chart.nodes.values()) if wait > 0), default=float("inf"))
+        return min((wait for wait in waits.values() if wait > 0), default=float("inf"))
 
 
 DUTY = Retention

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from postman.chart import beside
+from postman.chart.model import Chart
 from postman.errors import BadInput, MachineFault
 from postman.mail.erasing import erase
 from postman.office import binding, briefing, generations, trust
@@ -25,8 +27,10 @@ def make_workspace(office: Office, name: str) -> None:
     briefing.memory_file(office, name)
 
 
-def has_workspace(store: Store, name: str) -> bool:
-    return os.path.lexists(store.folder.join(briefing.workspace(name)))
+def remain(store: Store, chart: Chart, name: str) -> bool:
+    """Whether a name that is no longer drawn still has anything."""
+    workspace = store.folder.join(briefing.workspace(name))
+    return os.path.lexists(workspace) or traces.exist(store, name) or bool(beside.own_files(chart, name))
 
 
 def check_workspace_is_free(store: Store, name: str) -> None:

@@ -1,23 +1,28 @@
 """Changes to the organisation. Each holds the chart's lock from reading postman.md to its last step."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from postman.chart import beside
+from postman.chart.document import compile_text
 from postman.chart.edit import Document, drawn_as
 from postman.chart.mermaid.names import fault
 from postman.chart.model import OUTSIDE, Chart, Node
-from postman.chart.saving import ChartFile, locked
+from postman.chart.outline import split_lines
+from postman.chart.saving import ChartFile, TextFile, locked
 from postman.clock import stamp
 from postman.errors import BadInput, Refused
+from postman.mail import message as messages
 from postman.mail import slots, withdraw
 from postman.office import trust
-from postman.office.agents import belongings, naming, records
+from postman.office.agents import archives, belongings, naming, records
 from postman.office.office import Office
 from postman.office.place import Place
 from postman.store import journal, members, traces
 from postman.store.address import fold, postman_itself
-from postman.text import one_line
+from postman.text import counted, one_line
 
 
 class Change(NamedTuple):
@@ -87,13 +92,13 @@ def rename(office: Office, old: str, new: str) -> Change:
     """If the chart has the new name already, by hand or from an interrupted run, all else follows it."""
     store, old = office.store, fold(old)
     with locked(office.place.chart) as file:
-        agents = naming.everyone(file.document.chart)
-        stranded = old not in (*agents, *OUTSIDE) and old != "postman" and not fault(old)
-        if not (
-            stranded and new in agents and (traces.exist(store, old) or belongings.has_workspace(store, old))
-        ):
-            naming.find(file.document.chart, old)
-            naming.check_new(file.document.chart, new)
+        chart = file.document.chart
+        agents = naming.everyone(chart)
+        gone = old not in (*agents, *OUTSIDE, "postman") and not fault(old)
+        if not (gone and new in agents and belongings.remain(store, chart, old)):
+            naming.find(chart, old)
+            naming.check_new(chart, new)
+            beside.check_free(chart, new)
             file.document.rename(old, new)
             belongings.distrust(office.place, new)
         belongings.check_workspace_is_free(store, new)
@@ -103,10 +108,11 @@ def rename(office: Office, old: str, new: str) -> Change:
             traces.rename(store, old, new)
             records.forget_activity(store)
             file.save()
+        beside.rename(chart, old, new)
         belongings.distrust(office.place, old)
         belongings.move_workspace(store, old, new)
         warnings += belongings.rename_in_generations(office.place, old, new)
-    return Change(warnings=warnings + _worktrees_left(office, new) + _still_named(file.document, old))
+    return Change(warnings=warnings + _worktrees_left(office, new) + _still_named(file, old))
 
 
 def removable(chart: Chart, name: str) -> Node:
@@ -139,7 +145,7 @@ def purge(office: Office, name: str, only_if: Callable[[Node], bool] = bool) -> 
         node = removable(file.document.chart, name)
         if not only_if(node):
             return Change(made=False)
-        Document(file.document.text, office.place.chart).remove(node.name)  # refuse before anything is lost
+        Document(file.text, file.document.chart.path).remove(node.name)  # refuse before anything is lost
         cancelled = _archive(office, file, node).cancelled
         worktrees = _worktrees_left(office, node.name)
         with belongings.repinning(office, node.name) as warnings:
@@ -147,7 +153,12 @@ def purge(office: Office, name: str, only_if: Callable[[Node], bool] = bool) -> 
         belongings.delete(office, node.name)
         file.document.remove(node.name)
         _save(office, file, "agent_purged", node.name)
-    return Change(warnings=warnings + worktrees + _still_named(file.document, node.name), cancelled=cancelled)
+    if unread := office.store.value(
+        f"SELECT count(*) FROM messages WHERE {messages.WAITING} AND from_node = ?", node.name
+    ):
+        warnings.append(f"kept {counted(unread, 'message')} that it sent and nobody has read yet")
+    warnings += [f"{path} was left in place" for path in beside.own_files(file.document.chart, node.name)]
+    return Change(warnings=warnings + worktrees + _still_named(file, node.name), cancelled=cancelled)
 
 
 def _archive(office: Office, file: ChartFile, node: Node) -> Change:
@@ -161,6 +172,7 @@ def _archive(office: Office, file: ChartFile, node: Node) -> Change:
         for slot in owed:  # in postman's name, so that an asker is told even if it is the caller
             withdraw.close(store, file.document.chart, postman_itself(), slot, f"{node.name} was removed")
         if made:
+            archives.first_seen(store, naming.find(file.document.chart, node.name))
             _save(office, file, "agent_archived", node.name)
     return Change(made, cancelled=[slot.id for slot in owed])
 
@@ -204,7 +216,14 @@ def _worktrees_left(office: Office, name: str) -> list[str]:
     return [f"its worktree stays at {each.worktree}, on {each.branch}" for each in crew if each.worktree]
 
 
-def _still_named(document: Document, name: str) -> list[str]:
-    lines = document.lines_naming(name)
-    listed = ", ".join(map(str, lines[:8])) + ", ..." * (len(lines) > 8)
-    return [f"the chart's text still says {name}, on line{'s' * (len(lines) > 1)} {listed}"] if lines else []
+def _still_named(file: ChartFile, name: str) -> list[str]:
+    word, warnings = re.compile(rf"(?i)(?<![\w-]){re.escape(name)}(?![\w-])"), []
+    sources = compile_text(file.text, file.document.chart.path).sources
+    for each in [
+        file,
+        *(TextFile(str(path)) for path in beside.files(file.document.chart) if str(path) in sources),
+    ]:
+        if lines := [number for number, line in enumerate(split_lines(each.text), 1) if word.search(line)]:
+            listed = ", ".join(map(str, lines[:8])) + ", ..." * (len(lines) > 8)
+            warnings.append(f"{each.path.name} still says {name}, on line{'s' * (len(lines) > 1)} {listed}")
+    return warnings
