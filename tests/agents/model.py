@@ -155,6 +155,10 @@ def gemini(body, step):
         part = {"functionCall": {"name": "run_shell_command", "args": {"command": step.command}}}
     else:
         part = {"text": step.text}
-    usage = {"promptTokenCount": 100, "candidatesTokenCount": 5, "totalTokenCount": 105}
+    usage = {
+        "promptTokenCount": 30000,
+        "candidatesTokenCount": 5,
+        "totalTokenCount": 30005,
+    }  # worth compressing
     candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
     return [{"candidates": [candidate], "usageMetadata": usage}]

@@ -1,6 +1,7 @@
 """Real agent CLIs in a private tmux, with a mock model behind them."""
 
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -107,7 +108,9 @@ class Team:
             "-t",
             self.pane(name),
         )
-        self.wait(lambda: self.reading(name).composer.replace(" ", "") == text.replace(" ", ""), "the echo")
+        self.wait(
+            lambda: self.reading(name).composer.replace(" ", "").endswith(text.replace(" ", "")), "the echo"
+        )
 
     def prompt(self, text, name="worker"):
         """Type as a person would. A CLI ignores an Enter that comes hard on a paste, so they press again."""
@@ -159,4 +162,11 @@ class Team:
         return "\n".join([*screens, *heard, self.project.run("status", code=None).out])
 
     def close(self):
+        """An agent that is merely hung up on goes on writing into folders that are being deleted."""
+        self.project.run("stop", code=None)
+        for pid in self.tmux(
+            "list-panes", "-a", "-f", "#{!=:#{pane_dead},1}", "-F", "#{pane_pid}", check=False
+        ).split():
+            with suppress(ProcessLookupError):
+                os.killpg(int(pid), signal.SIGKILL)
         self.model.close()

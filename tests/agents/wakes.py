@@ -37,6 +37,7 @@ def measure(cli, count):
             for busy in (False, True):
                 woken = sum(succeeds(team, busy, sizes[trial % len(sizes)]) for trial in range(count))
                 bench.figure(f"{cli}, {'busy' if busy else 'idle'}, {label}", woken, "wakes", at_least=count)
+        team.settle()
         return bench.misses
 
 
