@@ -53,12 +53,16 @@ class Wait:
                     )
                 if slot.asker[:2] != self.asker[:2]:
                     raise Refused("not_your_slot", f"{id} is {slot.asker.label(self.asker.team)}'s request")
-                self.store.run("UPDATE slots SET waiter = ? WHERE seq = ?", self._presence.name, slot.seq)
+                self._attend(slot)
                 self.ids.append(slot.id)
 
     def status(self) -> str:
         """Why the wait is over, or nothing while it is not."""
-        found = [self._news(slot)[0] for slot in self._slots()]
+        current = self._slots()
+        for slot in current:
+            self._attend(slot)
+        found = [self._news(slot)[0] for slot in current]
+        found += ["cancelled"] * (len(self.ids) - len(current))  # purged with its holder
         if found.count("answered") >= (1 if self.any_one else len(found)):
             return "answered"
         stuck = [reason for reason in ("question", "blocked", "cancelled") if reason in found]
@@ -73,10 +77,7 @@ class Wait:
         with self.store.transaction():
             status, current = self.status() or "timeout", self._slots()
             news = {message.id: message for slot in current if (message := self._news(slot)[1])}
-            found = [
-                claim.take(each) if each.state in ("unread", "claimed") and not self._claimed(each) else each
-                for each in news.values()
-            ]
+            found = [claim.take(each) if self._unclaimed(each) else each for each in news.values()]
         return Outcome(
             status, [letter(self.store, each) for each in found], [slot.id for slot in current if slot.open]
         )
@@ -91,8 +92,13 @@ class Wait:
         except (OSError, MachineFault):
             pass
 
-    def _claimed(self, message: Message) -> bool:
-        return locks.held(self.store.folder, message.claim)
+    def _attend(self, slot: Slot) -> None:
+        """Of two waits for one request the first keeps it, and the other takes over when that one ends."""
+        if not locks.held(self.store.folder, slot.waiter):
+            self.store.run("UPDATE slots SET waiter = ? WHERE seq = ?", self._presence.name, slot.seq)
+
+    def _unclaimed(self, message: Message) -> bool:
+        return message.state in ("unread", "claimed") and not locks.held(self.store.folder, message.claim)
 
     def _slots(self) -> list[Slot]:
         return [slot for id in self.ids if (slot := slots.find(self.store, id))]
@@ -105,8 +111,14 @@ class Wait:
             return "blocked", latest
         asked_back = slots.select(
             self.store,
-            "state = 'open' AND holder_team = ? AND holder_node = ? AND seq > ? AND ? IN (0, holder_member)"
-            " AND asker_team = ? AND asker_node = ? ORDER BY seq LIMIT 1",
-            *(*slot.asker[:2], slot.seq, slot.asker.member, *slot.holder[:2]),
+            "state = 'open' AND holder_team = ? AND holder_node = ? AND ? IN (0, holder_member) AND seq > ?"
+            " AND asker_team = ? AND asker_node = ? AND ? IN (0, asker_member) ORDER BY seq LIMIT 50",
+            *(*slot.asker, slot.seq, *slot.holder),
         )
-        return ("question", messages.get(self.store, asked_back[0].id)) if asked_back else ("", None)
+        questions = (messages.get(self.store, each.id) for each in asked_back)
+        return next((("question", each) for each in questions if not self._anothers(each)), ("", None))
+
+    def _anothers(self, question: Message) -> bool:
+        """It is about a request that another wait is attending to."""
+        about = slots.find(self.store, question.in_reply_to) if question.kind == "question" else None
+        return bool(about and about.id not in self.ids and locks.held(self.store.folder, about.waiter))

@@ -40,15 +40,24 @@ def missing_sections(body: str, required: Sequence[str]) -> list[str]:
     import re
 
     prose = re.sub(r"(?ms)^ {0,3}(```|~~~).*?(^ {0,3}\1|\Z)", "", body)
-    lead_in = r"(?:[-*+] +|\d+[.)] +)?(?:(?:\*\*|__)([^\n*]{1,80}?)(?:\*\*|__)|([^\n:：]{1,60})[:：])"
-    titles = [
-        "".join(groups) for groups in re.findall(rf"(?m)^[ \t]{{0,8}}(?:#{{1,6}} +(.+)|{lead_in})", prose)
-    ]
-    titles += re.findall(r"(?m)^([^\n]{1,80})\n(?:={3,}|-{3,})[ \t\r]*$", prose)
+    line = r"^[ \t]{0,8}(?:[-*+] +|\d+[.)] +)?"
+    sentence = rf"(?:{line}|(?<=[.;] )|(?<=。))"  # with -m, a whole answer is often one line
+    forms = (
+        r"^[ \t]{0,8}#{1,6} +(.{1,200})",
+        r"^(.{1,80})\n(?:={3,}|-{3,})[ \t\r]*$",
+        rf"{sentence}(?:\*\*|__)([^\n*]{{1,80}}?)(?:\*\*|__)",
+        rf"{sentence}((?:(?![.;] )[^\n:：。]){{1,60}})[:：]",
+    )
+    titles = {title for form in forms for title in re.findall(form, prose, re.MULTILINE)}
 
     def names(title: str, name: str) -> bool:
-        short = len(title.split()) <= len(name.split()) + 3  # a sentence that mentions it is no section
-        return short and bool(re.search(rf"(?i)(?<![a-z]){re.escape(name)}(?![a-z])", title))
+        """`Remaining blockers` does. `No evidence` and a sentence that mentions it do not."""
+        found = re.search(rf"(?i)(?<![a-z]){re.escape(name)}(?![a-z])", title)
+        if not found:
+            return False
+        before = re.findall(r"[^\W\d]+", title[: found.start()].lower())
+        few = len(before) <= 2 and len(title.split()) <= len(name.split()) + 3
+        return few and not {"no", "not", "without", "missing"}.intersection(before)
 
     return [name for name in required if not any(names(title, name) for title in titles)]
 

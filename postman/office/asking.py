@@ -14,18 +14,18 @@ if TYPE_CHECKING:
 
 
 def ask(office: Office, draft: Draft, wait: Wait) -> Receipt:
-    receipt = request(office, draft)
+    receipt = request(office, draft, wait.any_one)
     wait.add(receipt.ids)
     return receipt
 
 
-def request(office: Office, draft: Draft) -> Receipt:
+def request(office: Office, draft: Draft, any_one: bool = False) -> Receipt:
     """Send the request, unless an identical one is unfinished: then that one's receipt is returned."""
     draft = draft._replace(reply_required=True)
     if not draft.key:
         draft = draft._replace(key=f"ask:{draft.by.address.member}:{draft.thread}:{keys.digest(draft)}")
         with office.store.transaction():
-            if _finished(office.store, keys.ids(office.store, draft)):
+            if _finished(office.store, keys.ids(office.store, draft), any_one):
                 keys.forget(office.store, draft)
     return office.deliver(draft)
 
@@ -34,11 +34,10 @@ def waiting(office: Office, any_one: bool = False) -> Wait:
     return Wait(office.store, office.actor.address, any_one)
 
 
-def _finished(store: Store, ids: list[str]) -> bool:
-    """Every request is closed, and every answer has been read."""
+def _finished(store: Store, ids: list[str], any_one: bool) -> bool:
+    """Every answer has been read, and no more are wanted."""
     found = [slot for id in ids if (slot := slots.find(store, id))]
-    answers = [
-        messages.find(store, slot.latest) for slot in found if slot.state == "answered" and slot.latest
-    ]
-    unread = any(answer and answer.state in ("unread", "claimed") for answer in answers)
-    return not (unread or any(slot.open for slot in found))
+    answers = [messages.find(store, slot.latest or "") for slot in found if slot.state == "answered"]
+    if any(answer and answer.state in ("unread", "claimed") for answer in answers):
+        return False
+    return bool(any_one and answers) or not any(slot.open for slot in found)

@@ -4,6 +4,9 @@ import shlex
 
 import pytest
 
+from postman.mail.answers import Wait
+from postman.mail.erasing import erase
+from postman.mail.terms import missing_sections
 from tests.waiting import until
 
 ASK = ["ask", "--as", "orchestrator", "-m", "ready?", "--json"]
@@ -76,3 +79,65 @@ def test_a_killed_wait_loses_nothing_and_the_same_ask_resumes_it(project):
     until(lambda: project.json("inbox", "--as", "orchestrator")["messages"], "the answer in the inbox")
     assert project(*ASK, "--to", "worker").json["messages"][0]["body"] == "yes"
     assert project(*ASK, "--to", "worker", "--timeout", "0", code=4).json["pending"] != [id]
+
+
+def test_any_asks_afresh_once_it_has_had_its_answer(project):
+    first, second = project(*ASK, "--to", "worker,reviewer", "--any", "--timeout", "0", code=4).json[
+        "pending"
+    ]
+    project("reply", first, "--as", "worker", "-m", "me")
+    assert project(*ASK, "--to", "worker,reviewer", "--any").json["pending"] == [second]
+    again = project(*ASK, "--to", "worker,reviewer", "--any", "--timeout", "0", code=4).json
+    assert (again["messages"], len({first, second, *again["pending"]})) == ([], 4)
+
+
+def waiting_for(office, id):
+    wait = Wait(office.store, office.actor.address)
+    wait.add([id])
+    return wait
+
+
+@pytest.mark.parametrize("leaver", [0, 1])
+def test_of_two_waits_for_one_answer_the_one_that_stays_keeps_it_from_pop(project, leaver):
+    person = project.office("human")
+    (id,) = person.send("worker", "ready?", reply_required=True).ids
+    waits = [waiting_for(person, id), waiting_for(person, id)]
+    with waits.pop(leaver):
+        pass
+    with waits[0] as wait:
+        assert wait.status() == ""
+        project.office("worker").reply(id, "yes")
+        assert (person.pop(), wait.status()) == (None, "answered")
+
+
+@pytest.mark.parametrize("other", ["worker#1", "worker#2"])
+def test_a_question_ends_only_the_wait_that_it_is_about(project, other):
+    project.draw(worker="count: 2")
+    person = project.office("human")
+    one, two = (person.send(to, "ready?", reply_required=True).ids[0] for to in ("worker#1", other))
+    with waiting_for(person, one) as first:
+        with waiting_for(person, two) as second:
+            project.office(other).reply(two, "which?", reply_required=True)
+            assert (first.status(), second.status()) == ("", "question")
+        assert first.status() == ("question" if other == "worker#1" else "")  # its holder is held up
+
+
+def test_a_request_that_is_purged_is_not_taken_for_answered(project):
+    person = project.office("human")
+    with waiting_for(person, person.send("worker", "ready?", reply_required=True).ids[0]) as wait:
+        erase(person.store, "worker")
+        assert wait.status() == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("body", "missing"),
+    [
+        ("Done. Evidence: 12 pass; Remaining blockers: none", []),
+        ("完了。Evidence：成功。Blockers：なし", []),
+        ("## 2. Test evidence (pytest)\nok\n- **Blockers**: no", []),
+        ("Done. No evidence needed: trust me\nI have some blockers: two", ["Evidence", "Blockers"]),
+        ("I lack evidence. Blockers: none", ["Evidence"]),
+    ],
+)
+def test_sections_may_share_a_line_and_an_excuse_is_none(body, missing):
+    assert missing_sections(body, ["Evidence", "Blockers"]) == missing
