@@ -1,6 +1,5 @@
 """Finding mail by its words."""
 
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -12,7 +11,6 @@ from postman.store.database import Store
 from postman.store.words import Query
 from postman.text import one_line
 
-BETWEEN_BATCHES = 0.02  # so that a sender that waits for the write lock gets it
 LEAD_IN = 20
 
 
@@ -20,8 +18,7 @@ def find(store: Store, query: Query, team: str = "", node: str = "") -> Iterator
     """Newest first. `team` and `node` keep the mail that they sent or received."""
     if not locks.held(store.folder, locks.DAEMON):
         with suppress(MachineFault):  # a read-only or full store is searched all the same, only slower
-            while search.index_batch(store):
-                time.sleep(BETWEEN_BATCHES)
+            search.catch_up(store)
     for seq in search.matches(store, query):
         for message in messages.select(store, "seq = ?", seq):
             ends = (message.sender, message.recipient)

@@ -1,6 +1,7 @@
 """The full-text index. It is filled in short batches after delivery, so a send never pays for it."""
 
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -11,13 +12,15 @@ from postman.store.words import Query
 SEARCHED = 64 * 1024  # bytes of a body
 BATCH_MESSAGES = 500
 BATCH_BYTES = 256 * 1024
+BATCH_PAGES = 250
+BETWEEN_BATCHES = 0.05  # so that a sender that waits for the write lock gets it
 _NEWEST = 2**62
 
 
 def index_batch(store: Store) -> bool:
     """Index the oldest mail that is not yet. Returns whether there may be more."""
-    if store.recall("words_removed"):
-        scrub(store)
+    if _scrub_batch(store):  # first, because new words would make it begin again
+        return True
     if not _next_seqs(store, _indexed_to(store)):
         return False
     store.run("PRAGMA secure_delete = ON")  # merging frees pages that hold words, which a purge cannot reach
@@ -33,12 +36,29 @@ def index_batch(store: Store) -> bool:
     return bool(_next_seqs(store, _indexed_to(store)))
 
 
+def catch_up(store: Store) -> None:
+    while index_batch(store):
+        time.sleep(BETWEEN_BATCHES)
+
+
 def scrub(store: Store) -> None:
     """FTS5 only marks a deleted message's words as gone. This writes the index again without them."""
+    while _scrub_batch(store):
+        time.sleep(BETWEEN_BATCHES)
+
+
+def _scrub_batch(store: Store) -> bool:
+    """Returns whether there may be more."""
+    if not store.recall("words_removed"):
+        return False
     store.run("PRAGMA secure_delete = ON")
     with store.transaction():
-        store.run("INSERT INTO words (words) VALUES ('optimize')")
+        before = store.connection.total_changes
+        store.run("INSERT INTO words (words, rank) VALUES ('merge', ?)", -BATCH_PAGES)
+        if store.connection.total_changes - before > 1:  # FTS5's way to say that it found work
+            return True
         store.run("DELETE FROM meta WHERE key = 'words_removed'")
+    return False
 
 
 def matches(store: Store, query: Query) -> Iterator[int]:

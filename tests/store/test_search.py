@@ -148,3 +148,19 @@ def test_a_read_only_store_is_searched(project):
 @pytest.mark.parametrize("args", [[" "], ["a" * 1001], ["a", "--limit", "-1"], []])
 def test_a_search_for_nothing_is_refused(project, args):
     assert project.json("search", *args, code=2)["error"]["code"] in ("bad_search", "usage")
+
+
+def test_deleted_words_are_removed_in_short_batches_while_mail_comes_and_goes(project, monkeypatch):
+    monkeypatch.setattr(search, "BATCH_PAGES", 1)
+    store = project.office().store
+    filler = {f"n{n}": " ".join(f"w{n}x{word}" for word in range(2000)) for n in range(4)}
+    ids = post(project, one="aaasecretone", two="zzzsecrettwo", **filler)
+    search.catch_up(store)
+    for id in ids[:2]:
+        store.run("DELETE FROM messages WHERE id = ?", id)
+        assert search.index_batch(store) and search.index_batch(store) and store.recall("words_removed")
+    post(project, new="fresh")
+    monkeypatch.setattr(search, "BETWEEN_BATCHES", 0)
+    assert (found(project, "fresh"), found(project, "w3x1999")) == ("new", "n3")
+    assert not traces(store, "aasecretone") and not traces(store, "zzsecrettwo")
+    store.run("INSERT INTO words (words) VALUES ('integrity-check')")
