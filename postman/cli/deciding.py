@@ -12,9 +12,9 @@ DECISION = (
 
 def decide(call: Call, id: str, approved: bool, comment: str | None) -> None:
     receipt = approval.decide(call.office, id, approved, comment or "")
-    command = approval.get(call.office.store, id).command
+    _, command = approval.asked(call.office.store, id)
     word = "approved" if approved else "denied"
     call.result(
-        receipt.to_json() | {"decision": word, "command": command.line},
-        f"{word} for {receipt.sent[0].to}: {command.line}",
+        receipt.to_json() | {"decision": word, "command": command},
+        f"{word} for {receipt.sent[0].to}: {command}",
     )

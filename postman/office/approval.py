@@ -15,7 +15,7 @@ from typing import NamedTuple
 from postman.chart.model import ApprovalRule, Chart, Node
 from postman.clock import span
 from postman.errors import BadInput, Refused
-from postman.mail import inbox, routes, slots, withdraw
+from postman.mail import exits, inbox, routes, slots, withdraw
 from postman.mail import message as messages
 from postman.mail.answers import Wait
 from postman.mail.deliver import deliver
@@ -29,7 +29,7 @@ from postman.store.address import Address, parse
 from postman.store.database import Store
 from postman.text import one_line, visible
 
-YES, NO = "APPROVED:", "NOT APPROVED:"
+ASKING, YES, NO = "May I run", "APPROVED:", "NOT APPROVED:"
 MODES = ("advisory", "warn-only", "blocking")  # from the mildest
 
 
@@ -113,20 +113,29 @@ def clear(
 def decide(office: Office, id: str, approved: bool, comment: str = "") -> Receipt:
     store, chart, by = office.store, office.chart, office.actor
     with store.transaction():
-        found = get(store, id)
-        slot = found.slot
+        slot, line = asked(store, id)
         if not slot.holder.includes(by.address):
             raise Refused("not_your_slot", f"only {slot.holder.label(by.address.team)} may decide {slot.id}")
         if not slot.open:
-            raise BadInput("already_decided", f"{slot.id} is already {found.state}")
-        body = f"{YES if approved else NO} {comment.strip() or one_line(found.command.line)}\n"
-        if approved:
-            body += f"\nRun the same command again within {span(_lasts(store, slot))}, if it has not run.\n"
+            state = next((each.state for each in select(store, "seq = ?", slot.seq)), slot.state)
+            raise BadInput("already_decided", f"{slot.id} is already {state}")
+        body = f"{YES if approved else NO} {comment.strip() or one_line(line)}\n"
+        body += "\nRun the same command again now, if it has not run.\n" * approved
         if (request := messages.get(store, slot.id)).state == "unread":
             inbox.mark_read(store, by, request)
         receipt = deliver(store, _without_terms(chart, by.address), Draft(by, body, reply_to=slot.id))
         journal.record(store, by, "approved" if approved else "denied", slot.id, slot.asker.node)
     return receipt
+
+
+def asked(store: Store, id: str) -> tuple[Slot, str]:
+    """The slot and the command. Of a request from another host, only the mail is here."""
+    request = messages.get(store, id)
+    title, _, line = request.subject.partition(": ")
+    if exits.came_from(request) and title == ASKING and (slot := slots.find(store, request.id)):
+        return slot, line
+    found = get(store, id)
+    return found.slot, found.command.line
 
 
 def get(store: Store, id: str) -> Approval:
@@ -187,7 +196,7 @@ def _ask(office: Office, command: Command, approver: Address, lasts: float) -> A
         f"Decide with `postman approve ID` or `postman deny ID -m REASON`, where ID is this message's.\n"
         f"A reply that begins `{YES}` or `{NO}` decides too. Approval is for one run within {span(lasts)}.\n"
     )
-    id = _write(office, approver, "May I run", command, how, reply_required=True)
+    id = _write(office, approver, ASKING, command, how, reply_required=True)
     store.run(
         "INSERT INTO approvals VALUES (?, ?, ?, '')", messages.get(store, id).seq, command.to_json(), lasts
     )
@@ -221,7 +230,11 @@ def _write(
         subject=one_line(f"{title}: {command.line}", 100),
         reply_required=reply_required,
     )
-    return deliver(office.store, _with_route(office.chart, by.address, approver), draft).ids[0]
+    try:
+        return deliver(office.store, _with_route(office.chart, by.address, approver), draft).ids[0]
+    except Refused as refusal:  # its dead letter is rolled back, as a retry would make no approval
+        cause = refusal.message.partition("\n")[0]
+        raise Refused(refusal.code, f"not run, as the approver cannot be asked: {cause}") from None
 
 
 def _spend(office: Office, id: str) -> Approval:
@@ -239,10 +252,6 @@ def _spend(office: Office, id: str) -> Approval:
 
 def _retire(store: Store, found: Approval) -> None:
     store.run("UPDATE approvals SET spent = ? WHERE seq = ? AND spent = ''", found.state, found.slot.seq)
-
-
-def _lasts(store: Store, slot: Slot) -> float:
-    return float(store.value("SELECT lasts FROM approvals WHERE seq = ?", slot.seq))
 
 
 def _with_route(chart: Chart, requester: Address, approver: Address) -> Chart:

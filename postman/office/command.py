@@ -55,7 +55,9 @@ def check(command: Command) -> None:
     program = command.argv[0]
     if not shutil.which(os.path.join(command.folder, program) if "/" in program else program):
         advice = "; for a shell line, write `-- sh -c 'LINE'`" if " " in program else ""
-        raise BadInput("no_program", f"{one_line(program, 80)} is not a program that can be run{advice}")
+        raise BadInput(
+            "no_program", f"{one_line(shlex.quote(program), 80)} is not a program that can be run{advice}"
+        )
 
 
 def execute(command: Command, out: Sink, err: Sink, keep: Sink) -> int:

@@ -46,10 +46,10 @@ def ladder(chart: Chart, asker: Address, holder: Address) -> list[Address]:
 
 def gap(alarm: Alarm) -> float:
     """Each step gets as long as the request was given."""
-    slot = alarm.request.slot
-    if alarm.reason != "overdue" or slot.due_at is None:
+    allowed = alarm.request.slot.allowed
+    if alarm.reason != "overdue" or allowed is None:
         return LONGEST_GAP
-    return min(max(slot.due_at - slot.opened_at, SHORTEST_GAP), LONGEST_GAP)
+    return min(max(allowed, SHORTEST_GAP), LONGEST_GAP)
 
 
 def next_alarm(store: Store) -> float:

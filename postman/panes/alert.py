@@ -48,7 +48,7 @@ def flash(server: Server, session: str, text: str) -> None:
     display = ["display-message", "-t", f"{session}:"]
     try:
         server.run(*([*display, "-c", client, f"#{{{_FLASH}}}"] for client in clients))
-    except MachineFault:  # one has just detached, or this tmux is too old to take a client
+    except MachineFault:  # one has just detached, or tmux 3.2a takes no client and picks the one used last
         server.run([*display, f"#{{{_FLASH}}}"])
     finally:
         server.run(_setting(session, _FLASH, None))

@@ -10,6 +10,7 @@ from docs import picture
 from postman.cli.top import rows
 from postman.cli.top.app import Top
 from postman.cli.top.desk import Desk
+from postman.mail.deliver import tell
 from postman.office import approval
 from postman.office.command import Command
 from tests.project import POSTMAN
@@ -38,9 +39,9 @@ def screen(pilot):
     return html.unescape("".join(re.findall(r"<text [^>]*>([^<]*)", picture))).replace("\xa0", " ")
 
 
-async def sees(pilot, words):
+async def sees(pilot, words, also=lambda: True):
     deadline = time.monotonic() + 30
-    while words not in screen(pilot):
+    while not (words in screen(pilot) and also()):
         assert time.monotonic() < deadline, screen(pilot)
         await pilot.pause(0.05)
     await pilot.pause()
@@ -83,8 +84,7 @@ async def test_a_person_reads_and_answers_in_the_askers_team(project):
     async with top(project) as pilot:
         await sees(pilot, "1 message for you")
         await pilot.press("2", "enter")
-        await sees(pilot, "All tests pass.")
-        assert project.json("show", id)["state"] == "read"
+        await sees(pilot, "All tests pass.", lambda: project.json("show", id)["state"] == "read")
         await pilot.press("a")
         await write(pilot, "はい")
         await sees(pilot, "0 open requests")
@@ -181,12 +181,37 @@ async def test_control_codes_and_markup_show_as_text_on_every_screen(project):
 
 
 @piloted
+async def test_a_locked_store_does_not_freeze_it_and_nothing_is_sent_twice(project):
+    ask(project, "orchestrator", "worker", "Build it")
+    async with top(project) as pilot:
+        await sees(pilot, "Build it")
+        with project.office().store.transaction():
+            await pilot.press("c", "y", "w")
+            await write(pilot, "once")
+            await pilot.press("ctrl+s", "escape", "escape")
+            await sees(pilot, "sending…")
+        await sees(pilot, "to worker")
+        await sees(pilot, "0 open requests")
+    assert len(project.json("search", "once")["messages"]) == 1
+
+
+@piloted
 async def test_a_store_that_is_gone_is_not_shown_as_healthy(project):
     async with top(project) as pilot:
         await sees(pilot, "messenger")
         (project.home / "store.db").unlink()
         await pilot.press("3")
         await sees(pilot, "this is out of date")
+
+
+def test_an_answer_to_an_escalation_goes_to_the_holder_and_not_to_postman(project):
+    office = project.office("human")
+    id = ask(project, "orchestrator", "worker", "Build it")
+    tell(office.store, office.chart, office.actor.address, "Overdue", about=id)
+    tabs = rows.look(office, "human").tabs
+    for name in ("open", "inbox", "threads"):
+        form = Desk(office, "human").answer_form(tabs[name].rows[0])
+        assert (form.to, form.thread, form.reply_to) == ("worker", id, "")
 
 
 def test_its_lists_are_bounded_and_an_idle_view_does_not_change(project):

@@ -165,3 +165,20 @@ def test_a_command_cannot_hide_part_of_itself_from_the_approver(guarded):
     request(guarded, command=("echo", "a\r\x1b[2K\n- reason: harmless"))
     body = guarded.json("pop", "--as", "messenger")["body"]
     assert "    echo 'a\\x0d\\x1b[2K\n    - reason: harmless'" in body
+
+
+def test_a_request_for_leave_that_is_refused_says_why_and_promises_no_dead_letter(project):
+    project.draw(settings="approval: {approver: messenger}", worker="bounding: {max_open_requests: 1}")
+    attempt(project)
+    message = attempt(project, command=["true"]).json["error"]["message"]
+    assert message.startswith("not run") and "bounding" in message and "dead letter" not in message
+
+
+def test_an_approver_on_another_host_can_use_approve(guarded):
+    id = attempt(guarded).json["approval"]["id"]
+    store = guarded.office().store  # as the relay leaves it there: the mail and its slot, and no approval
+    store.run("DELETE FROM approvals")
+    guarded("approve", id, "--as", "messenger", code=2)
+    store.run("UPDATE messages SET door = 'relay', host = 'far'")
+    assert guarded.json("approve", id, "--as", "messenger")["command"] == "sh -c 'echo ran >> runs.txt'"
+    assert guarded.json("thread", id)["messages"][-1]["body"].startswith("APPROVED:")

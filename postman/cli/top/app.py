@@ -1,11 +1,12 @@
 """The live view: it looks again when the bell rings, and slowly besides."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import ClassVar
 
 from rich.text import Text
+from textual import work
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Vertical, VerticalScroll
@@ -128,7 +129,8 @@ class Board(Screen[None]):
 
     def on_data_table_row_selected(self) -> None:
         def read(row: Row) -> None:
-            reader = Reader(self.desk.read(row), row.kind == "message")
+            shown, reader = self.desk.shown(row), Reader(self.desk.page(row), row.kind == "message")
+            self._act(lambda desk: desk.mark_read(shown))
             self.app.push_screen(reader, lambda answer: self._try(self._answer, row) if answer else None)
 
         self._try(read)
@@ -149,39 +151,55 @@ class Board(Screen[None]):
 
     def action_decide(self, approved: bool) -> None:
         question = "Let this command run, once?" if approved else "Deny this command?"
-        self._confirm(question, lambda row: self.desk.decide(row, approved))
+        self._confirm(question, lambda desk, row: desk.decide(row, approved))
 
     def action_cancel(self) -> None:
-        self._confirm("Cancel the request {id}?", self.desk.cancel)
+        self._confirm("Cancel the request {id}?", Desk.cancel)
 
     def action_drop(self) -> None:
-        self._confirm("Drop this dead letter for good?", self.desk.cancel)
+        self._confirm("Drop this dead letter for good?", Desk.cancel)
 
     def action_retry(self) -> None:
-        self._try(self.desk.retry)
+        self._try(lambda row: self._act(lambda desk: desk.retry(row)))
 
     def action_jump(self) -> None:
-        self._try(self.desk.jump)
+        self._try(lambda row: self._act(lambda desk: desk.jump(row)))
 
     def _answer(self, row: Row) -> None:
         self._write(self.desk.answer_form(row))
 
     def _write(self, form: Form) -> None:
-        self.app.push_screen(Writer(form, self.desk.send), self._tell)
+        self.app.push_screen(Writer(form, self.desk), self._tell)
 
-    def _confirm(self, question: str, action: Callable[[Row], str]) -> None:
+    def _confirm(self, question: str, action: Callable[[Desk, Row], str]) -> None:
         """The action is for the row that was asked about, wherever the cursor is by then."""
 
         def ask(row: Row) -> None:
             dialog = Confirm(question.format(id=row.key), self.desk.page(row))
-            self.app.push_screen(dialog, lambda yes: self._try(action, row) if yes else None)
+
+            def confirmed(yes: bool | None) -> None:
+                if yes:
+                    self._act(lambda desk: action(desk, row))
+
+            self.app.push_screen(dialog, confirmed)
 
         self._try(ask)
 
-    def _try(self, action: Callable[[Row], str | None], row: Row | None = None) -> None:
-        try:
+    def _try(self, step: Callable[[Row], object], row: Row | None = None) -> None:
+        """For what only reads the store, and so never waits."""
+        with self._explaining():
             if row := row or self.chosen:
-                self._tell(action(row))
+                step(row)
+
+    @work
+    async def _act(self, action: Callable[[Desk], str | None]) -> None:
+        with self._explaining():
+            self._tell(await self.desk.aside(action))
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
         except (PostmanError, OSError) as error:
             self.notify(visible(explained(error).message), severity="error", markup=False)
 

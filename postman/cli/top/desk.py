@@ -1,5 +1,8 @@
 """What a person does from `top`. Each action returns one line that says what happened."""
 
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from rich.text import Text
@@ -39,6 +42,16 @@ class Desk:
         self.store = office.store
         self.person = person
 
+    async def aside(self, action: Callable[["Desk"], str | None]) -> str:
+        """On a thread with an office of its own: a locked store, `pre_send` or tmux can take a while."""
+
+        def act() -> str:
+            with Office(self.office.place, self.office.team, door="top", clock=self.store.now) as own:
+                return action(Desk(own, self.person)) or ""
+
+        self.store.check_in_place()
+        return await asyncio.to_thread(act)
+
     def page(self, row: Row) -> Text:
         """All that there is to read about a row."""
         if row.kind == "message":
@@ -48,17 +61,27 @@ class Desk:
             return text(f"{row.cells[1][0]}  {letter.id}\n{letter.reason}\n\n{letter.draft.body[:ROOM]}")
         return self._agent(row.who) if row.who else text(row.key.partition(" ")[2] or row.key)
 
-    def read(self, row: Row) -> Text:
-        """As `page`, and the person's own mail in it then counts as read."""
-        page = self.page(row)
-        if row.kind == "message":
-            self._mark_read(self._thread(row)[-MOST_SHOWN:])
-        return page
+    def shown(self, row: Row) -> list[Message]:
+        """The mail on a row's page."""
+        return self._thread(row)[-MOST_SHOWN:] if row.kind == "message" else []
+
+    def mark_read(self, shown: list[Message]) -> None:
+        """Only the person's own."""
+        for each in shown:
+            if each.recipient.node == self.person and each.state == "unread":
+                with self.store.transaction():
+                    now = messages.get(self.store, each.id)
+                    if now.state == "unread" and not inbox.spoken_for(self.store, now):
+                        inbox.mark_read(self.store, self._in(each.recipient).actor, now)
 
     def answer_form(self, row: Row) -> Form:
         """A reply where the person is the one written to; otherwise a word in the thread."""
         thread, chosen = self._thread(row), messages.get(self.store, row.key)
-        mine = [each for each in thread if each.recipient.node == self.person]
+        thread = [each for each in thread if each.kind != "notice"] or thread  # postman reads no answers
+        if chosen not in thread:
+            chosen = next((each for each in thread if each.id == chosen.in_reply_to), thread[-1])
+            row = row._replace(who=chosen.recipient)
+        mine = [each for each in thread if each.recipient.node == self.person and each.kind != "notice"]
         owed = [each for each in mine if (slot := slots.find(self.store, each.id)) and slot.open]
         target = chosen if chosen in owed else next(iter(owed), thread[-1] if thread[-1] in mine else chosen)
         if target in mine:
@@ -77,7 +100,7 @@ class Desk:
             receipt = self._in(original.recipient).reply(
                 original.id, form.body, reply_required=form.reply_required
             )
-            self._mark_read([original])
+            self.mark_read([original])
             return _sent(receipt)
         to = [parse(name, self.office.team) for name in form.to.split(",")]  # the person is in every team
         names = [each.label(to[0].team) for each in to]
@@ -88,11 +111,13 @@ class Desk:
         return row.kind == "message" and bool((slot := slots.find(self.store, row.key)) and slot.open)
 
     def awaits_decision(self, row: Row) -> bool:
-        asked = approval.select(self.store, "seq = (SELECT seq FROM messages WHERE id = ?)", row.key)
-        return any(each.state == "pending" and each.slot.holder.node == self.person for each in asked)
+        with suppress(BadInput):  # it is other mail, or no mail
+            slot, _ = approval.asked(self.store, row.key)
+            return slot.open and slot.holder.node == self.person
+        return False
 
     def decide(self, row: Row, approved: bool) -> str:
-        holder = approval.get(self.store, row.key).slot.holder
+        holder = approval.asked(self.store, row.key)[0].holder
         approval.decide(self._in(holder), row.key, approved)
         return f"{'approved' if approved else 'denied'} {row.key}"
 
@@ -149,14 +174,6 @@ class Desk:
             found = listed(self.store, who)
             lines += [f"{verb} {slot.id}: {messages.get(self.store, slot.id).subject}" for slot in found]
         return Text("\n").join([text(who.label(self.office.team), "bold"), *map(text, filter(None, lines))])
-
-    def _mark_read(self, shown: list[Message]) -> None:
-        for each in shown:
-            if each.recipient.node == self.person and each.state == "unread":
-                with self.store.transaction():
-                    now = messages.get(self.store, each.id)
-                    if now.state == "unread" and not inbox.spoken_for(self.store, now):
-                        inbox.mark_read(self.store, self._in(each.recipient).actor, now)
 
 
 def _sent(receipt: Receipt) -> str:

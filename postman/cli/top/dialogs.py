@@ -1,9 +1,9 @@
 """The screens that `top` lays over its tables. Other people's text reaches them only as `Text`."""
 
-from collections.abc import Callable
 from typing import ClassVar
 
 from rich.text import Text
+from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
@@ -12,7 +12,7 @@ from textual.widgets import Checkbox, Footer, Input, Label, Static, TextArea
 
 from postman.cli.call import explained
 from postman.cli.screen import text
-from postman.cli.top.desk import Form
+from postman.cli.top.desk import Desk, Form
 from postman.errors import PostmanError
 from postman.text import visible
 
@@ -82,10 +82,11 @@ class Writer(ModalScreen[str]):
         Binding("tab", "app.focus_next", "next field"),
     ]
 
-    def __init__(self, form: Form, send: Callable[[Form], str]) -> None:
+    def __init__(self, form: Form, desk: Desk) -> None:
         super().__init__()
         self.form = form
-        self.send = send
+        self.desk = desk
+        self.sending = False
         self.warned = ""  # the draft that the person has been asked about
 
     def compose(self) -> ComposeResult:
@@ -104,19 +105,32 @@ class Writer(ModalScreen[str]):
     def on_mount(self) -> None:
         self.query_one(TextArea).focus()
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return not self.sending
+
     def action_send(self) -> None:
         form = self.form._replace(
             to="".join(field.value for field in self.query(Input)),
             body=self.query_one(TextArea).text,
             reply_required=self.query_one(Checkbox).value,
         )
-        if not form.body.strip():
+        if form.body.strip():
+            self._hold(True, "sending…")
+            self._send(form)
+        else:
             self._say("the message is empty")
-            return
+
+    @work
+    async def _send(self, form: Form) -> None:
         try:
-            self.dismiss(self.send(form))
+            self.dismiss(await self.desk.aside(lambda desk: desk.send(form)))
         except (PostmanError, OSError) as error:
-            self._say(explained(error).message)
+            self._hold(False, explained(error).message)
+
+    def _hold(self, sending: bool, news: str) -> None:
+        """Meanwhile it cannot be sent twice, discarded, or given words that would not be sent."""
+        self.sending = self.query_one(TextArea).read_only = sending
+        self._say(news)
 
     def action_leave(self) -> None:
         draft = self.query_one(TextArea).text
@@ -126,5 +140,5 @@ class Writer(ModalScreen[str]):
         else:
             self.dismiss("")
 
-    def _say(self, fault: str) -> None:
-        self.query_one("#fault", Static).update(text(fault, "red"))
+    def _say(self, news: str) -> None:
+        self.query_one("#fault", Static).update(text(news, "yellow" if self.sending else "red"))

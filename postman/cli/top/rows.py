@@ -111,7 +111,9 @@ def _threads(office: Office) -> Iterator[Row]:
     for message in messages.select(store, latest):
         first = message if message.id == message.thread else messages.find(store, message.thread)
         # Keyed by the thread, so that the cursor stays on it when mail arrives.
-        yield _mail(office, message._replace(id=(first or message).id, subject=(first or message).subject))
+        first = first or message
+        row = _mail(office, message._replace(id=first.id, subject=first.subject))
+        yield row._replace(who=_mail(office, first).who) if message.kind == "notice" else row
 
 
 def _mail(office: Office, message: Message) -> Row:
