@@ -21,8 +21,14 @@ NEEDS_ATTENTION = 5
 def wait_and_print(call: Call, wait: Wait, timeout: float | None, full: bool) -> int:
     office = call.office
     person = on_terminal() and wait.asker.node == "human"
+
+    def over() -> str:
+        for news in wait.meanwhile():
+            note(f"{news.labels[0]}: {news.subject}")
+        return wait.status()
+
     try:
-        until(office, wait.status, timeout if timeout is not None or person else WITHOUT_TERMINAL)
+        until(office, over, timeout if timeout is not None or person else WITHOUT_TERMINAL)
     except KeyboardInterrupt:
         note(f"\nthe request stands; resume with `{_resume(call, wait, wait.ids)}`")
         raise

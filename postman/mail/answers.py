@@ -41,6 +41,7 @@ class Wait:
         self.asker = asker
         self.any_one = any_one
         self.ids: list[str] = []
+        self._heard = self._newest()
         self._presence = locks.Presence(store.folder)
 
     def add(self, ids: Sequence[str]) -> None:
@@ -70,6 +71,19 @@ class Wait:
             return ""
         return stuck[0] if stuck else ""
 
+    def meanwhile(self) -> list[Message]:
+        """Progress and notices about its requests, since the last call. They stay unread."""
+        start, self._heard = self._heard, self._newest()
+        found = messages.select(
+            self.store,
+            "seq > ? AND seq <= ? AND kind IN ('progress', 'notice') ORDER BY seq",
+            start,
+            self._heard,
+        )
+        return [
+            each for each in found if each.in_reply_to in self.ids and each.recipient[:2] == self.asker[:2]
+        ]
+
     def finish(self, claim: Claim) -> Outcome:
         """Claim what has come so far."""
         from postman.mail.letter import letter
@@ -91,6 +105,9 @@ class Wait:
             self.store.folder.ring()  # what it left behind can now be announced
         except (OSError, MachineFault):
             pass
+
+    def _newest(self) -> int:
+        return int(self.store.value("SELECT max(seq) FROM messages") or 0)
 
     def _attend(self, slot: Slot) -> None:
         """Of two waits for one request the first keeps it, and the other takes over when that one ends."""

@@ -103,8 +103,10 @@ def clear(
         verdict = Verdict("pending", mode, id, found.slot.holder.label(requester.team))
         if found.state == "pending" and on_wait:
             on_wait(verdict)
-        until(office, wait.status, timeout)
+        interrupted = until(office, wait.status, timeout)
         found = _spend(office, id)
+        if interrupted and found.state == "pending":
+            found = found._replace(comment="See to its question or BLOCKED reply first")
     if found.state in ("used", "expired"):  # another run took it, or this one slept through it
         return clear(office, command, timeout=timeout, mode=mode, override=override, on_wait=on_wait)
     return verdict._replace(state=found.state, comment=found.comment)

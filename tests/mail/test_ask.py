@@ -37,8 +37,10 @@ def test_ask_waits_for_every_answer_and_keeps_them_from_pop(project):
     assert project.json("inbox", "--as", "orchestrator")["messages"] == []
 
 
-def test_any_stops_at_the_first_answer(project):
+def test_any_shows_progress_and_stops_at_the_first_answer(project):
     process, (first, second) = asking(project, "worker,reviewer", "--any")
+    project("reply", first, "--as", "worker", "--progress", "-m", "half way")
+    assert "worker: half way\n" in process.stderr  # it reads up to that line
     project("reply", second, "--as", "reviewer", "-m", "me")
     assert ending(process) == (0, "answered", ["me"], [first])
 

@@ -182,3 +182,9 @@ def test_an_approver_on_another_host_can_use_approve(guarded):
     store.run("UPDATE messages SET door = 'relay', host = 'far'")
     assert guarded.json("approve", id, "--as", "messenger")["command"] == "sh -c 'echo ran >> runs.txt'"
     assert guarded.json("thread", id)["messages"][-1]["body"].startswith("APPROVED:")
+
+
+def test_a_run_that_ends_because_the_approver_asks_back_says_so(guarded):
+    id = attempt(guarded).json["approval"]["id"]
+    guarded("reply", id, "--as", "messenger", "--reply-required", "-m", "why?")
+    assert "its question" in attempt(guarded).json["error"]["message"]

@@ -92,11 +92,12 @@ def _get_leave(call: Call, command: Command, timeout: float | None, override: bo
         return verdict.id if verdict.state == "approved" else ""
     call.on_failure = {"approval": {"id": verdict.id, "state": verdict.state, "approver": who}}
     instead = ", or add --override" if verdict.mode == "warn-only" else ""
+    first = verdict.comment or "The answer will come as mail"
     why = {
         "denied": f"{who} denied {verdict.id}: {verdict.comment}",
         "cancelled": f"{verdict.id} was cancelled",
         "pending": f"{who} has not decided {verdict.id}, and the request stands\n"
-        f"The answer will come as mail; then run the same command again{instead}",
+        f"{first}; then run the same command again{instead}",
     }
     raise Refused("not_approved", f"not run: {why[verdict.state]}")
 
