@@ -95,7 +95,7 @@ def _drawing(outline: Outline, beside: Companions) -> tuple[Flowchart, Problem]:
     """The flowchart, and the problem that it is empty, which also tells where it stands."""
     fence = outline.diagram()
     drawing = parse(fence.source, fence.first_line) if fence else parse("graph LR")
-    empty = Problem("error", 0, _NO_FLOWCHART)
+    empty = Problem("error", 1, _NO_FLOWCHART)
     if fence:
         empty = Problem(
             "error", fence.span.start + 1, "the flowchart has no nodes; add a line like `a --- b`"

@@ -43,13 +43,14 @@ def lint_footer(chart: Chart, line: int) -> list[Problem]:
 
 def _unreachable(chart: Chart, agents: list[Node]) -> list[Node]:
     """Nodes that no mail can reach from where mail starts: entries, doors, cron and approvals."""
-    if not chart.entries:
+    if not (chart.entries or agents[1:]):
         return []
     onward: dict[str, set[str]] = defaultdict(set)
     for sender, recipients in chart.routes.items():
         if not chart.nodes[sender].profile.archived:
             onward[_bare(sender)].update(map(_bare, recipients))
-    waiting = [*chart.entries, *OUTSIDE, chart.settings.approver]
+    # With no entry, any node that can write may become it.
+    waiting = [*(chart.entries or filter(onward.get, onward)), *OUTSIDE, chart.settings.approver]
     for address in {address for job in chart.settings.cron for address in job.to.split(",")}:
         waiting += chart.groups.get(address[1:], ()) if address[:1] == "@" else [address.partition("#")[0]]
     reached = set()

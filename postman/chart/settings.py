@@ -129,14 +129,15 @@ def _job(fields: Fields, chart: Chart, known: Collection[str]) -> CronJob:
         fields.where = f"cron job {quoted(name)}"
     if len(name) > 64 or not name.isprintable() or set(name) & set("/,:#@"):
         fields.fault("name", "must be one line of 64 characters at most, with none of / , : # @")
+    to = _recipients(fields, chart, known)
     return CronJob(
         name=name,
         schedule=_schedule(fields),
-        to=_recipients(fields, chart, known),
+        to=to,
         message=fields.required("message"),
         timezone=_zone(fields),
         reply_required=fields.flag("reply_required"),
-        team=fields.text("team").lower() or "main",
+        team=fields.text("team").lower() or to.partition(",")[0].rpartition(":")[0] or "main",
     )
 
 

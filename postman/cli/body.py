@@ -55,7 +55,7 @@ def _from_editor(office: Office, unsent: list[str] | None) -> str:
     from postman.office.caller import AGENT_VARIABLES
 
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
-    if not editor or not sys.stdout.isatty() or any(name in os.environ for name in AGENT_VARIABLES):
+    if not editor or not os.isatty(1) or any(name in os.environ for name in AGENT_VARIABLES):
         raise BadInput(
             "empty_body", "no body; give it on stdin, with -m TEXT or with --file PATH, or set EDITOR"
         )

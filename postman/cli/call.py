@@ -141,11 +141,15 @@ def write(text: str) -> None:
     """UTF-8 whatever the locale, and flushed, so that a failure shows before mail is marked read."""
     if sys.stdout is None:
         raise MachineFault("no_output", "stdout is closed")
-    sys.stdout.flush()
     data = memoryview(text.encode(errors="replace"))
-    while data:
-        data = data[sys.stdout.buffer.write(data) :]  # an unbuffered stream may take only a part
-    sys.stdout.buffer.flush()
+    try:
+        sys.stdout.flush()
+        while data:
+            data = data[sys.stdout.buffer.write(data) :]  # an unbuffered stream may take only a part
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        error.filename = "stdout"
+        raise
 
 
 def write_json(data: Mapping[str, Any]) -> None:

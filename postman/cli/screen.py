@@ -1,19 +1,18 @@
 """Output for people, through rich. Other people's text is never read as markup."""
 
 import os
-import sys
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from postman.cli.call import write
+from postman.cli.call import on_terminal, write
 from postman.text import visible
 
 
 def show(*parts: RenderableType) -> None:
     """Lines fit the terminal, or 80 columns without one. Colour only on a terminal."""
-    terminal = sys.stdout.isatty()
+    terminal = on_terminal()
     colour = terminal and not os.environ.get("NO_COLOR")
     console = Console(
         width=None if terminal else 80,

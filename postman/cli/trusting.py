@@ -24,7 +24,7 @@ def review(call: Call, yes: bool = False) -> list[str]:
             note(
                 f"  {name}: {_shown(after)}" + (f"\n    was: {_shown(before)}" if before is not None else "")
             )
-        if not yes and not sys.stdin.isatty():
+        if not yes and not (sys.stdin and sys.stdin.isatty()):
             raise Refused("not_approved", "nothing was trusted, as there is no terminal to ask on; add --yes")
         if not yes and not confirmed("Trust them?"):
             raise Refused("not_approved", "nothing was trusted")

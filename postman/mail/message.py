@@ -62,11 +62,10 @@ def find(store: Store, id: str) -> Message | None:
 
 
 def get(store: Store, id: str) -> Message:
-    """By an id that someone typed, which may be the one that it had before `import`."""
+    """By an id that someone typed, which may be tmux-a2a-postman's for the message or its slot."""
     id = id.strip()
-    if message := find(store, id) or find(
-        store, store.value("SELECT id FROM former_ids WHERE former = ?", id)
-    ):
+    former = "SELECT id FROM former_ids WHERE former = ?"
+    if message := find(store, id.removeprefix("ireq_")) or find(store, store.value(former, id)):
         return message
     raise BadInput(
         "unknown_id", f"no message has the id {one_line(id, 80)}; see `postman inbox` or `postman status`"

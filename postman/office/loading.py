@@ -77,6 +77,10 @@ def _compile(store: Store, place: Place, last_good: Loaded | None) -> Loaded:
     refuse_tracked(place.home)
     from postman.chart.document import compile_chart
 
+    # The project may have moved, but another file beside it is another chart.
+    if last_good and os.path.basename(last_good.chart.path) != os.path.basename(place.chart):
+        last_good = None
+
     started = time.time_ns()
     chart = compile_chart(place.chart)
     sources = list(dict.fromkeys([place.chart, *chart.sources]))
@@ -95,11 +99,8 @@ def _compile(store: Store, place: Place, last_good: Loaded | None) -> Loaded:
                 store.remember("chart", in_force.to_json())
                 journal.record(store, postman_itself(), "chart_broken" if fault else "chart_loaded")
     except MachineFault as error:
-        if error.code not in (
-            "store_read_only",
-            "disk_full",
-            "disk_error",
-        ):  # reading goes on without the cache
+        # Reading goes on without the cache.
+        if error.code not in ("store_read_only", "disk_full", "disk_error"):
             raise
     return loaded
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from postman.mail import exits, routes
+from postman.mail import envelope, exits, routes
 from postman.mail.deliver import deliver
 from postman.mail.draft import Draft
 from postman.store import locks, members
@@ -50,6 +50,7 @@ def send(office: Office, draft: Draft) -> Receipt:
     warnings = [
         office.chart_warning,
         *receipt.warnings,
+        *_shut_doors(chart, receipt),
         *([] if draft.quiet else _not_woken(office, chart, draft, receipt)),
     ]
     return receipt._replace(warnings=[warning for warning in warnings if warning])
@@ -64,15 +65,23 @@ def _pre_send(office: Office, chart: Chart, draft: Draft) -> Callable[[Draft], D
     ]
     if not hooks or os.environ.get("POSTMAN_HOOK") == "pre_send":
         return None
-    from postman.mail import message as messages
     from postman.office.hooks import pre_send
 
     def screen(draft: Draft) -> Draft:
-        # The hook is told whom a reply is for, which the draft leaves to `deliver`.
-        to = [messages.get(office.store, draft.reply_to).labels[0]] if draft.reply_to else draft.to
+        # The hook is told each recipient by name, however the draft puts it.
+        envelopes = envelope.address(office.store, chart, draft)
+        to = [each.recipient.label(draft.by.address.team) for each in envelopes]
         return pre_send(hooks, office.place, draft._replace(to=to))._replace(to=draft.to)
 
     return screen
+
+
+def _shut_doors(chart: Chart, receipt: Receipt) -> list[str]:
+    doors = {sent.to.partition("/")[0] for sent in receipt.sent} & {"slack", "line"}
+    return [
+        f"no {door} door is set up and trusted, so the mail is stored and cannot leave"
+        for door in sorted(doors - set(chart.settings.doors))
+    ]
 
 
 def _not_woken(office: Office, chart: Chart, draft: Draft, receipt: Receipt) -> list[str]:

@@ -146,3 +146,8 @@ def test_aliases_in_many_profiles_share_one_limit():
 def test_a_chart_survives_the_cache():
     chart = sound(front="hooks: {on_read: a}\napproval: {approver: boss}\ndoors: {mcp: {port: 1}}")
     assert Chart.from_json(chart.to_json()).to_json() == chart.to_json()
+
+
+def test_a_node_that_stands_apart_is_unreachable_even_with_no_entry():
+    problems = compile_text("```mermaid\ngraph LR\nboss --> worker\nhermit\n```\n").problems
+    assert [problem.line for problem in problems if "unreachable" in problem.message] == [4]

@@ -111,3 +111,8 @@ def test_a_wrong_setting_is_named_on_its_line(part, written, level, line, words)
     found = only_problem(chart_text(**{part: written}))
     assert found[:2] == (level, line)
     assert words in found[2]
+
+
+def test_a_cron_job_runs_in_the_team_that_its_recipient_names():
+    job = 'cron: [{name: a, schedule: "@daily", to: "lab:worker", message: hi}]'
+    assert [job.team for job in sound(front=job).settings.cron] == ["lab"]

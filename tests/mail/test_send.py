@@ -193,3 +193,7 @@ def test_two_members_of_a_pool_do_not_share_their_keys(project):
 def test_no_flag_is_passed_over_in_silence(project):
     assert "--to is empty" in project("send", "--as", "human", "--to", "", "-m", "hi", code=2).err
     assert "--due has no effect" in project("send", "--as", "human", "--due", "5m", "-m", "hi").err
+
+
+def test_mail_for_a_chat_with_no_door_is_kept_with_a_warning(project):
+    assert "no slack door" in project("send", "--as", "messenger", "--to", "slack", "-m", "hi").err

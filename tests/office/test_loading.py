@@ -32,3 +32,8 @@ def test_a_chart_that_was_never_good_is_an_error_with_file_and_line(project):
     project.draw("a---orchestrator")
     error = project.json(*SEND, code=2)["error"]
     assert error["code"] == "invalid_chart" and error["message"].startswith("postman.md:5: ")
+
+
+def test_the_last_good_chart_stands_in_for_no_other_file(project):
+    project("status")
+    assert project.json("status", "--config", "postmna.md", code=2)["error"]["code"] == "invalid_chart"

@@ -161,3 +161,9 @@ def test_no_pattern_repeats_a_group_possessively():
     """Debian 12's Python, 3.11.2, matches such a pattern wrongly and says nothing."""
     sources = {path.name: path.read_text("utf-8") for path in Path(mermaid.__file__).parent.glob("*.py")}
     assert [name for name, source in sources.items() if re.search(r"(?<!\\)\)[*+?]\+", source)] == []
+
+
+def test_reading_stops_at_the_route_that_passes_the_limit(monkeypatch):
+    monkeypatch.setattr("postman.chart.mermaid.statements.MOST_ROUTES", 3)
+    [problem] = parse("graph LR\na --- b\nb --- a\nb --> c\nc --> d\nd --> e").problems
+    assert (problem.line, "routes" in problem.message) == (5, True)
