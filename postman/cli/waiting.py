@@ -1,6 +1,6 @@
 """What `ask` and `wait` share: block, print the answers, and say how it ended."""
 
-from postman.cli.call import Call, note, on_terminal, write_json
+from postman.cli.call import Call, note, on_terminal
 from postman.cli.letters import print_letters
 from postman.cli.verb import Flag
 from postman.clock import seconds
@@ -35,7 +35,7 @@ def wait_and_print(call: Call, wait: Wait, timeout: float | None, full: bool) ->
     with Claim(office.store, office.actor) as claim:
         outcome = wait.finish(claim)
         if call.json:
-            write_json(outcome.to_json())
+            call.result(outcome.to_json())
         elif outcome.messages:
             print_letters(call, outcome.messages, full)
     if outcome.status != "answered":

@@ -23,7 +23,7 @@ def request(office: Office, draft: Draft, any_one: bool = False) -> Receipt:
     """Send the request, unless an identical one is unfinished: then that one's receipt is returned."""
     draft = draft._replace(reply_required=True)
     if not draft.key:
-        draft = draft._replace(key=f"ask:{draft.by.address.member}:{draft.thread}:{keys.digest(draft)}")
+        draft = draft._replace(key=f"ask:{draft.thread}:{keys.digest(draft)}")
         with office.store.transaction():
             if _finished(office.store, keys.ids(office.store, draft), any_one):
                 keys.forget(office.store, draft)

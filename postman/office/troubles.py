@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from postman.mail import exits, routes
 from postman.office import stalls, trust
 from postman.store import locks, outbox, problems
@@ -47,11 +49,20 @@ def _daemon(office: Office, status: Status) -> Iterator[Trouble]:
         yield Trouble(
             "daemon_down", "the daemon died, so nobody is woken; run `postman up` or `postman start`"
         )
-    elif status.outbox or any(node.panes or node.unread for node in status.nodes):
+    elif status.outbox or any(node.panes or node.unread for node in status.nodes) or _dropped(office):
         yield Trouble(
             "daemon_down",
             "the daemon is not running, so nobody is woken; run `postman up` or `postman start`",
         )
+
+
+def _dropped(office: Office) -> bool:
+    """Does a file wait in the drop folder?"""
+    try:
+        with os.scandir(office.store.folder.join("post")) as files:
+            return any(each.name.lower().endswith((".md", ".markdown")) for each in files)
+    except OSError:
+        return False
 
 
 def _agents(office: Office, status: Status) -> Iterator[Trouble]:
@@ -95,6 +106,11 @@ def _mail(
             holds = f"{counted(tally.unread, 'unread message')} and {counted(tally.owes, 'open request')}"
             message = f"{name} is no longer in the chart, but has {holds}: `postman inbox --as {name}`"
             yield Trouble("undrawn", message, team)
+        elif tally.owes and (node := chart.node(team, address.node)) and node.profile.archived:
+            fix = f"`postman agent rm {address.node} --yes` cancels and tells the askers"
+            yield Trouble(
+                "undrawn", f"{name} is archived, but owes {counted(tally.owes, 'answer')}; {fix}", team
+            )
     if status.dead_letters:
         yield Trouble("dead_letters", f"{counted(status.dead_letters, 'dead letter')}: `postman dead list`")
 

@@ -42,7 +42,8 @@ def test_two_that_wait_on_each_other_are_a_deadlock(night):
 
 
 def test_agents_that_all_sit_in_ask_are_a_deadlock_though_they_look_busy(night):
-    night.set("working", "orchestrator", "worker", "reviewer")
+    night.set("working", "orchestrator", "worker")
+    night.set("unknown", "reviewer")  # its screen cannot be read
     ids = [night.ask(*pair) for pair in RING]
     night.after(0), night.after(10)
     assert not night.problems()

@@ -57,7 +57,7 @@ class Timers(Duty):
                 continue
             if member.state == "idle":
                 idle[agent] = min(self._idle_since.get(agent, now), now)
-            if agent in idle or (member.state == "working" and tally.awaits and self._in_ask(agent)):
+            if agent in idle or (member.state in ("working", "unknown") and self._in_ask(agent)):
                 desks[agent] = waits.desk(store, agent)
         self._idle_since = idle
         return desks
