@@ -9,7 +9,8 @@ if TYPE_CHECKING:
 NAMES = (
     *("sender", "from", "from_node", "recipient", "to", "node", "message_id", "input_request_id"),
     *("timestamp", "session_name", "context_id", "reply_policy", "can_talk_to", "contacts_section"),
-    *("reply_command", "reply_arguments"),
+    *("reply_command", "reply_arguments", "reply_to", "fills_input_request_id", "thread_id"),
+    "required_reply_completion_gate",
 )
 
 

@@ -31,7 +31,7 @@ def main() -> None:
 
 
 def run(argv: list[str]) -> int:
-    name, *words = argv or ["help"]
+    name, *words = flags.verb_first(argv)
     name = "version" if name in ("--version", "-version") else name
     if name == "help" or name in flags.HELP:
         if words and words[0] in MODULES:
@@ -45,6 +45,10 @@ def run(argv: list[str]) -> int:
             raise BadInput("usage", f"there is no verb {one_line(name, 60)}; {fix}")
         __import__(f"{__name__}.{MODULES[name]}")
         values = flags.read(flags.VERBS[name], words)
+        if values and values["session"] and name != "start":
+            from postman.compat.windows import team_of
+
+            values["team"] = team_of(values["session"], values["config"])
     except BadInput as mistake:
         report(mistake, None, None)
         return 1

@@ -48,10 +48,11 @@ def execute_bash(call: Call, **given: Any) -> int:
     verdict = approval.clear(
         call.office, command, timeout=given["wait"] or 0, mode=mode, override=given["override_approval"]
     )
-    said = {"thread_id": verdict.id, "mode": verdict.mode, "command_hash": _hash(command)}
+    said = {"thread_id": verdict.id, "mode": verdict.mode, "command_hash": digest(command)}
+    said |= {"requester": call.office.actor.address.node, "label": command.label}
     if not verdict.may_run:
         if given["metadata"]:
-            note(dumps({"status": _STATES.get(verdict.state, verdict.state), **said}))
+            note(dumps({"status": _STATES.get(verdict.state, "blocked"), **said}))
         raise Refused("not_approved", f"not run: {_why_not(verdict)}")
     if verdict.state in ("advised", "overridden"):
         call.warn(f"running without approval, as the mode is {verdict.mode}; {verdict.approver} was told")
@@ -73,10 +74,11 @@ def inspect_command_approvals(call: Call) -> None:
             "thread_id": each.slot.id,
             "requester": each.slot.asker.label(team),
             "reviewer": each.slot.holder.label(team),
+            "input_request_id": f"ireq_{each.slot.id}",
             "label": each.command.label,
             "category": each.command.category,
             "reason": each.command.reason,
-            "command_hash": _hash(each.command),
+            "command_hash": digest(each.command),
             "status": _STATES.get(each.state, each.state),
             "requested_at": stamp(each.slot.opened_at),
             **({"expires_at": stamp(each.expires_at)} if each.expires_at else {}),
@@ -113,6 +115,6 @@ def _why_not(verdict: approval.Verdict) -> str:
     )
 
 
-def _hash(command: Command) -> str:
+def digest(command: Command) -> str:
     line = command.argv[2] if list(command.argv[:2]) == ["bash", "-lc"] and command.argv[2:] else command.line
     return f"sha256:{hashlib.sha256(os.fsencode(line)).hexdigest()}"

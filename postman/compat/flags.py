@@ -18,9 +18,10 @@ HELP = ("--help", "-help", "-h")
 SHARED = (
     CONFIG,
     AS,
-    Flag("--session", "The team, in place of this pane's.", "NAME", to="team"),
+    Flag("--session", "A tmux session or a team, in place of this pane's.", "NAME"),
     Flag("--context-id", "Accepted and ignored: a store outlives its daemon.", "ID"),
     Flag("--json", "Accepted and ignored.", to="always_json"),
+    Flag("--no-tui", "Accepted and ignored."),
 )
 _SWITCHED = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
@@ -38,6 +39,17 @@ def verb(*flags: Flag) -> Callable[[Action], Action]:
     return declare
 
 
+def verb_first(argv: Sequence[str]) -> list[str]:
+    """The shared flags may also stand before the verb."""
+    takes_value = {flag.name[2:]: not flag.switch for flag in SHARED}
+    at = 0
+    while (
+        at < len(argv) and (name := argv[at].partition("=")[0])[:1] == "-" and name.lstrip("-") in takes_value
+    ):
+        at += 2 if takes_value[name.lstrip("-")] and name == argv[at] else 1
+    return [*argv[at : at + 1], *argv[:at], *argv[at + 1 :]] if argv[at:] else ["help"]
+
+
 def read(verb: Verb, words: Sequence[str]) -> dict[str, Any] | None:
     """Each flag's value, or None when help is asked for."""
     flags = _flags(verb)
@@ -48,8 +60,8 @@ def read(verb: Verb, words: Sequence[str]) -> dict[str, Any] | None:
         flag = flags.get("--" + name.lstrip("-")) if name.startswith("-") else None
         if word in HELP:
             return None
-        if word == "--" and "words" in flags:
-            values["words"] = list(rest)
+        if "words" in flags and (word == "--" or not word.startswith("-")):
+            values["words"] = [word] * (word != "--") + list(rest)
         elif not flag:
             raise _mistake(verb, f"{verb.name} does not take {one_line(name, 60)}")
         else:

@@ -9,12 +9,12 @@ from postman.cli.verb import Flag
 from postman.compat import shapes
 from postman.compat.flags import verb
 from postman.compat.pop import page_name, write_page
-from postman.compat.send import find
 from postman.errors import BadInput
 from postman.mail import message as messages
 from postman.mail import slots
 from postman.mail.letter import letter
-from postman.text import visible
+from postman.office.footer import CONTEXT
+from postman.text import one_line, visible
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,24 +28,21 @@ ID = Flag("--id", "A message's id, or an input request's.", "ID", required=True)
 def inspect_input(call: Call, id: str) -> None:
     """Show an input request while it is open: once for its holder, and once for its asker."""
     office = call.office
-    request = find(office, id)
+    request = shapes.find(office.store, id)
     slot = slots.find(office.store, request.id) if request else None
+    sides = [(slot.holder, "inbound"), (slot.asker, "outbound")] if slot and slot.open else []
     matches = [
         {
-            "node": party.label(office.team),
+            "context_id": CONTEXT,
+            "session_name": party.team,
+            "node": party.label(party.team),
             "matched_by": "input_request_id" if id.startswith("ireq_") else "message_id",
             "input_request": shapes.input_request(office.store, slot, direction),
         }
-        for party, direction in ((slot.holder, "inbound"), (slot.asker, "outbound"))
-    ] if slot and slot.open else []  # fmt: skip
-    write_json(
-        {
-            "status": "found" if matches else "not_found",
-            "id": id,
-            "match_count": len(matches),
-            "matches": matches,
-        }
-    )
+        for party, direction in sides
+        if slot
+    ]
+    write_json(_heading(office, id, len(matches)) | {"matches": matches})
 
 
 @verb(ID, Flag("--path", "Print only its file's path."), Flag("--body", "Print only the sender's text."))
@@ -54,8 +51,10 @@ def inspect_message(call: Call, id: str, path: bool, body: bool) -> None:
     if path and body:
         raise BadInput("bad_flags", "give --path or --body, not both")
     office = call.office
-    if not (message := find(office, id)):
-        write_json({"status": "not_found", "id": id, "match_count": 0})
+    if not (message := shapes.find(office.store, id)):
+        if path or body:  # a script would take the JSON for the path or the text
+            raise BadInput("unknown_id", f"not_found: no message has the id {one_line(id, 100)}")
+        write_json(_heading(office, id, 0))
     elif body:
         text = messages.body(office.store, message)
         write(visible(text) if on_terminal() else text)
@@ -64,8 +63,19 @@ def inspect_message(call: Call, id: str, path: bool, body: bool) -> None:
     else:
         state = "unread" if message.state in ("unread", "claimed") else "read"
         where = {"storage_state": state, "node": message.recipient.node}
-        found = shapes.described(message, _page(office, message)) | where
-        write_json({"status": "found", "id": id, "match_count": 1, "message": found})
+        found = shapes.described(office.store, message, _page(office, message)) | where
+        write_json(_heading(office, id, 1) | {"message": found})
+
+
+def _heading(office: Office, id: str, count: int) -> dict[str, object]:
+    status = "found" if count else "not_found"
+    return {
+        "status": status,
+        "id": id,
+        "match_count": count,
+        "context_id": CONTEXT,
+        "session_name": office.team,
+    }
 
 
 def _page(office: Office, message: Message) -> str:

@@ -7,12 +7,12 @@ from postman.cli.call import Call, write_json
 from postman.cli.verb import Flag
 from postman.compat import shapes
 from postman.compat.flags import verb
-from postman.errors import BadInput
+from postman.errors import BadInput, Refused
 from postman.mail import message as messages
 from postman.mail import slots
-from postman.office.footer import CONTEXT
+from postman.office.footer import CONTEXT, ids
+from postman.store import tallies
 from postman.store.address import parse
-from postman.text import one_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,11 +22,15 @@ if TYPE_CHECKING:
     from postman.mail.message import Message
     from postman.office.office import Office
     from postman.store.address import Address
+    from postman.store.database import Store
 
 _CLAIMS = ("command", "cwd", "env-allowlist", "timeout-seconds", "side-effect-class", "artifact", "hash")
+_CLOSING = ("DONE:", "BLOCKED:", "APPROVED:", "NOT APPROVED:")
 _WHY_OPEN = {
-    "blocked": "a reply that begins BLOCKED leaves the request open",
-    "question": "a reply that requires a reply is a question, and leaves the request open",
+    "input_request_not_open": "that is no open input request, so this went as plain mail",
+    "wrong_participant": "the request stays open, as it is not yours to answer",
+    "wrong_recipient": "the request stays open until you answer the one who asked",
+    "input_request_still_open": "a reply that begins BLOCKED, or requires a reply, leaves the request open",
 }
 
 
@@ -37,7 +41,9 @@ _WHY_OPEN = {
     Flag("--reply-to", "The message that this answers.", "ID"),
     Flag("--fills-input-request-id", "The input request that this fills.", "ID", to="fills"),
     Flag("--thread-id", "The approval that this decides.", "ID"),
-    Flag("--command-hash", "Accepted and ignored: an approval is for one command already.", "HASH"),
+    Flag("--command-hash", "Of the command that this approves.", "HASH"),
+    Flag("--verdict", "Accepted and ignored: no verdict is ever owed.", "TEXT"),
+    Flag("--verdict-of", "Accepted and ignored.", "ID"),
     *(
         Flag(f"--evidence-{claim}", "Shown to the reader. The hash must be the artifact's.", "V")
         for claim in _CLAIMS
@@ -48,29 +54,44 @@ def send_heredoc(call: Call, to: str, reply_required: bool, no_reply: bool, **mo
     if reply_required and no_reply:
         raise BadInput("bad_flags", "give --reply-required or --no-reply, not both")
     office = call.office
+    given = {key: value or "" for key, value in more.items()}
     draft = office.draft([to], read_body(office, None, None), reply_required=reply_required)
-    thread = find(office, more["thread_id"] or "")
-    decides = draft.body.lstrip().startswith(("APPROVED:", "NOT APPROVED:"))
-    named = more["fills"] or more["reply_to"] or (more["thread_id"] if decides else "") or ""
-    if original := find(office, named):
+    decides = draft.body.lstrip().startswith(_CLOSING[2:])
+    named = given["fills"] or given["reply_to"] or given["thread_id"] * decides
+    if original := shapes.find(office.store, named):
+        _check_hash(office.store, draft, original, given["command_hash"] * decides)
         draft = _joined(office, draft, original)
-    elif thread:
+    elif thread := shapes.find(office.store, given["thread_id"]):
         draft = draft._replace(thread=thread.id)
-    claims = {claim: value for claim in _CLAIMS if (value := more[f"evidence_{claim.replace('-', '_')}"])}
-    if claims:
+    if claims := {
+        claim: value for claim in _CLAIMS if (value := given[f"evidence_{claim.replace('-', '_')}"])
+    }:
         from postman.compat.claims import with_claims
 
         draft = with_claims(office, draft, claims)
-    result = _result(office, office.deliver(draft), named, bool(more["fills"]))
-    echoed = {"reply_to": more["reply_to"], "fills_input_request_id": more["fills"]}
+    fills = given["fills"] or (named if not original or original.reply_required else "")
+    result = _result(office.store, office.deliver(draft), fills)
+    if named or draft.body.lstrip()[:20].upper().startswith(_CLOSING):
+        result |= _still_owed(office.store, draft.by.address)
+    echoed = {key: given[key] for key in ("reply_to", "command_hash", "verdict", "verdict_of")}
+    echoed["fills_input_request_id"] = given["fills"]
     try:
         write_json(result | {key: value for key, value in echoed.items() if value})
     except OSError:
         pass  # it is stored, and a failure here would make the sender send it again
 
 
-def _result(office: Office, receipt: Receipt, named: str, fills: bool) -> dict[str, Any]:
-    sent, original = messages.get(office.store, receipt.ids[0]), find(office, named)
+def _check_hash(store: Store, draft: Draft, request: Message, given: str) -> None:
+    """An approver who names another command has not approved this one."""
+    if given and (asked := shapes.command_hash(store, request)) not in ("", given):
+        from postman.mail import dead
+
+        refusal = Refused("wrong_command", f"{request.id} asks to run another command, whose hash is {asked}")
+        raise dead.keep_refused(store, draft, refusal)
+
+
+def _result(store: Store, receipt: Receipt, fills: str) -> dict[str, Any]:
+    sent, notices = messages.get(store, receipt.ids[0]), list(receipt.warnings)
     result: dict[str, Any] = {
         "sent": sent.id,
         "status": "processed",
@@ -79,22 +100,18 @@ def _result(office: Office, receipt: Receipt, named: str, fills: bool) -> dict[s
         "from": sent.sender.label(sent.sender.team),
         "to": ",".join(each.to for each in receipt.sent),
         "submit_path": "post",
-        **shapes.ids(sent),
+        **ids(store, sent),
     }
-    notices = list(receipt.warnings)
-    if fills or (original.reply_required if original else named):
-        fill = _fill(office, named, original, sent)
-        result |= {"fill": fill, "required_input": _still_owed(office)}
-        notices += [] if fill["closed"] else [fill["reason"]]
+    if fills:
+        why = _why_open(store, shapes.find(store, fills), sent)
+        result["fill"] = {
+            "requested": fills,
+            "state": "open" if why else "closed",
+            "closed": not why,
+            "reason": why,
+        }
+        notices += [_WHY_OPEN[why]] if why else []
     return result | ({"notice": "; ".join(notices)} if notices else {})
-
-
-def find(office: Office, id: str) -> Message | None:
-    """By its id, or by one that it had before `postman import`."""
-    try:
-        return messages.get(office.store, id) if id else None
-    except BadInput:
-        return None
 
 
 def _joined(office: Office, draft: Draft, original: Message) -> Draft:
@@ -115,26 +132,23 @@ def _names(office: Office, to: str, asker: Address) -> bool:
     return parse(to, asker.team).includes(asker)
 
 
-def _fill(office: Office, named: str, original: Message | None, sent: Message) -> dict[str, Any]:
-    slot = slots.find(office.store, original.id) if original else None
-    if not slot:
-        state, reason = "not_found", f"{one_line(named, 100)} is no input request, so this went as plain mail"
-    elif sent.kind == "answer":
-        state, reason = "closed", "filled"
-    elif not slot.open:
-        state, reason = "closed", f"the request was already {slot.state}"
-    else:
-        holder, asker = slot.holder.label(sent.sender.team), slot.asker.label(sent.sender.team)
-        state, reason = (
-            "open",
-            _WHY_OPEN.get(sent.kind, f"the request stays open until {holder} answers {asker}"),
-        )
-    return {"requested": named, "state": state, "closed": sent.kind == "answer", "reason": reason}
+def _why_open(store: Store, original: Message | None, sent: Message) -> str:
+    slot = slots.find(store, original.id) if original else None
+    if sent.kind == "answer":
+        return ""
+    if not (slot and slot.open):
+        return "input_request_not_open"
+    if not slot.holder.includes(sent.sender):
+        return "wrong_participant"
+    return "input_request_still_open" if slot.asker.includes(sent.recipient) else "wrong_recipient"
 
 
-def _still_owed(office: Office) -> dict[str, Any]:
-    from postman.store import tallies
-
-    me = office.actor.address
-    owed = [shapes.input_request(office.store, slot, "inbound") for slot in slots.owed(office.store, me)]
-    return {"state": "open" if owed else "none", "open": owed, "remaining": tallies.of(office.store, me).owes}
+def _still_owed(store: Store, me: Address) -> dict[str, Any]:
+    owed = slots.owed(store, me)
+    remaining = [shapes.input_request(store, slot, "inbound") for slot in owed]
+    result: dict[str, Any] = {
+        "required_input": {"state": "known", "open": tallies.of(store, me).owes, "remaining": remaining}
+    }
+    if owed:
+        result["suggested_next_action"] = shapes.reply_command(store, messages.get(store, owed[0].id))
+    return result

@@ -1,10 +1,12 @@
-"""Messages and slots in its words. A request's id serves as its `input_request_id` too."""
+"""Messages and slots in its words."""
 
 from __future__ import annotations
 
 from postman.clock import stamp
+from postman.errors import BadInput
 from postman.mail import message as messages
-from postman.office.footer import CONTEXT
+from postman.office.footer import CONTEXT, UPSTREAM_REPLY, ids, message_id, reply_arguments, request_id
+from postman.text import quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,41 +17,54 @@ if TYPE_CHECKING:
     from postman.store.database import Store
 
 
-def ids(message: Message) -> dict[str, str]:
-    """The reply policy, and the ids that apply."""
-    fields = {
-        "reply_policy": "required" if message.reply_required else "none",
-        "input_request_id": message.id if message.reply_required else None,
-        "thread_id": message.thread,
-        "reply_to": message.in_reply_to,
-        "fills_input_request_id": message.in_reply_to if message.kind == "answer" else None,
-    }
-    return {key: value for key, value in fields.items() if value}
+def find(store: Store, id: str | None) -> Message | None:
+    """By its id, its request's, or one that it had before `postman import`."""
+    try:
+        return messages.get(store, id) if id else None
+    except BadInput:
+        return None
 
 
-def params(message: Message) -> dict[str, str]:
+def command_hash(store: Store, message: Message) -> str:
+    """Of the command that it asks leave to run. Only then is the slow import made."""
+    if not store.row("SELECT 1 FROM approvals WHERE seq = ?", message.seq):
+        return ""
+    from postman.compat.approvals import digest
+    from postman.office import approval
+
+    return digest(approval.get(store, message.id).command)
+
+
+def reply_command(store: Store, message: Message) -> str:
+    command = UPSTREAM_REPLY.replace("<recipient>", quoted(message.labels[0]))
+    return f"{command}{reply_arguments(store, message)} <<'POSTMAN_BODY'"
+
+
+def params(store: Store, message: Message) -> dict[str, str]:
     """What stands under `params` in a message's front matter."""
     spelled = {"reply_policy": "replyPolicy", "reply_to": "replyTo"}
-    return {
+    fields = {
         "contextId": CONTEXT,
         "from": message.labels[0],
         "to": message.labels[1],
-        "messageId": message.id,
+        "messageId": message_id(message),
         "timestamp": stamp(message.sent_at),
         "tmuxSession": message.sender.team,
-        **{spelled.get(key, key): value for key, value in ids(message).items()},
+        **ids(store, message),
+        "command_hash": command_hash(store, message),
     }
+    return {spelled.get(key, key): value for key, value in fields.items() if value}
 
 
-def described(message: Message, path: str) -> dict[str, Any]:
+def described(store: Store, message: Message, path: str) -> dict[str, Any]:
     return {
-        "message_id": message.id,
+        "message_id": message_id(message),
         "markdown_path": path,
-        "frontmatter": {"params": params(message)},
+        "frontmatter": {"params": params(store, message)},
         "from": message.labels[0],
         "to": message.labels[1],
         "timestamp": stamp(message.sent_at),
-        **ids(message),
+        **ids(store, message),
     }
 
 
@@ -59,8 +74,8 @@ def input_request(store: Store, slot: Slot, direction: str) -> dict[str, str]:
     request = messages.get(store, slot.id)
     fields = {
         "direction": direction,
-        "message_id": slot.id,
-        "input_request_id": slot.id,
+        "message_id": message_id(request),
+        "input_request_id": request_id(request),
         "sender": slot.asker.label(team),
         "recipient": slot.holder.label(team),
         "reply_policy": "required",

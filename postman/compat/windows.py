@@ -1,10 +1,12 @@
-"""Where tmux shows each bound pane. A status bar asks every few seconds, so libtmux is too slow to import."""
+"""What tmux shows where. A status bar asks every few seconds, so libtmux is too slow to import."""
 
 from __future__ import annotations
 
 import os
 
 from postman.lean import NamedTuple
+from postman.office import place
+from postman.panes import marks
 from postman.store import members
 
 TYPE_CHECKING = False
@@ -25,7 +27,7 @@ def windows(office: Office) -> dict[str, Window]:
     bound = {(member.pane, member.server) for member in members.everyone(office.store) if member.pane}
     sessions: dict[str, int] = {}
     found = {}
-    for line in _list_panes() if bound else ():
+    for line in _list_panes(_FORMAT) if bound else ():
         pane, session, window, index, server = line.split(" ", 4)
         number = sessions.setdefault(session, len(sessions))
         if (pane, server) in bound:
@@ -33,18 +35,31 @@ def windows(office: Office) -> dict[str, Window]:
     return found
 
 
-def _list_panes() -> list[str]:
+def team_of(session: str, config: str | None) -> str | None:
+    """A team keeps its name whatever its session is called. None leaves it to the caller's own pane."""
+    form = f"#{{pane_id}} #{{{marks.team_option(place.find(config).home)}}} #{{session_name}}"
+    panes = {
+        pane: team
+        for pane, team, name in (line.split(" ", 2) for line in _list_panes(form))
+        if name == session
+    }
+    if team := marks.team_in(next(iter(panes.values()), "")):
+        return team
+    return None if os.environ.get("TMUX_PANE") in panes else session
+
+
+def _list_panes(form: str) -> list[str]:
     reader, writer = os.pipe()
     streams = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
     with open(reader, "rb") as output:
         try:
             tmux = os.posix_spawnp(
-                "tmux", ["tmux", "-u", "list-panes", "-aF", _FORMAT], os.environ, file_actions=streams
+                "tmux", ["tmux", "-u", "list-panes", "-aF", form], os.environ, file_actions=streams
             )
         except OSError:
             return []
         finally:
             os.close(writer)
-        lines = os.fsdecode(output.read()).splitlines()
+        lines = os.fsdecode(output.read()).split("\n")[:-1]
     os.waitpid(tmux, 0)
     return lines

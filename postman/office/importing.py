@@ -138,7 +138,7 @@ def _post(store: Store, old: OldMessage, draft: Draft, recipient: Address) -> Me
         quiet=sender.node == "postman",  # an old ping is no reason to wake anyone
         door="import",
         host="",
-        details={"former_id": old.id},
+        details={"former_id": old.id} | ({"former_request_id": old.request_id} if old.request_id else {}),
         state=old.state,
     )
     message = messages.insert(store, message, draft.body)

@@ -76,6 +76,13 @@ def test_an_open_request_is_answered_by_its_old_id(project, old, history, former
     assert project.json("pop", "--as", "orchestrator")["body"] == "Done"
 
 
+def test_its_command_shows_imported_mail_under_the_old_ids(project, old, history):
+    project("import")
+    popped = old("worker", "pop").json
+    assert (popped["message_id"], popped["input_request_id"]) == ("c.md", "ireq_2")
+    assert "--fills-input-request-id ireq_2 --reply-to c.md" in Path(popped["markdown_path"]).read_text()
+
+
 def test_a_second_import_catches_up(project, history):
     project("import")
     (history.root / "context/proj/inbox/worker/c.md").rename(history.root / "context/proj/read/c.md")

@@ -34,7 +34,7 @@ def test_a_request_is_popped_as_a_file_and_filled(old, project):
     assert page.split(f"boundary:{sent['sent']} -->")[2] == f"\n---\n\n{body}"
     answer = fill(old, sent["input_request_id"])
     assert answer["fill"]["closed"]
-    assert answer["required_input"] == {"state": "none", "open": [], "remaining": 0}
+    assert answer["required_input"] == {"state": "known", "open": 0, "remaining": []}
     assert project.json("pop", "--as", "orchestrator")["in_reply_to"] == sent["sent"]
     assert old("worker", "pop").json == {"status": "empty"}
 
@@ -43,18 +43,44 @@ def test_reply_to_alone_closes_a_request(old, asked):
     assert fill(old, asked, flag="--reply-to")["fill"]["closed"]
 
 
-@pytest.mark.parametrize("how", [{"to": "reviewer"}, {"by": "reviewer"}, {"body": "BLOCKED: no key"}])
-def test_what_does_not_answer_the_asker_is_delivered_and_closes_nothing(old, project, asked, how):
+@pytest.mark.parametrize(
+    ("how", "reason"),
+    [
+        ({"to": "reviewer"}, "wrong_recipient"),
+        ({"by": "reviewer"}, "wrong_participant"),
+        ({"body": "BLOCKED: no key"}, "input_request_still_open"),
+    ],
+)
+def test_what_does_not_answer_the_asker_is_delivered_and_closes_nothing(old, project, asked, how, reason):
     result = fill(old, asked, **how)
-    assert (result["fill"]["state"], result["fill"]["closed"]) == ("open", False)
+    assert result["fill"] == {"requested": asked, "state": "open", "closed": False, "reason": reason}
     assert "open" in result["notice"]
     assert project.json("status")["open_count"] == 1
     assert project.json("pop", "--as", how.get("to", "orchestrator"))["id"] == result["sent"]
 
 
 def test_an_unknown_request_is_named_and_the_text_still_arrives(old, project):
-    assert fill(old, "ireq_none")["fill"]["state"] == "not_found"
+    assert fill(old, "ireq_none")["fill"]["reason"] == "input_request_not_open"
     assert project.json("pop", "--as", "orchestrator")["body"] == "DONE"
+
+
+def test_a_closing_word_that_fills_nothing_is_told_what_is_owed(old, project, asked):
+    result = old("worker", "send-heredoc", "--to", "orchestrator", stdin="DONE: built").json
+    [request] = result["required_input"]["remaining"]
+    assert (result["required_input"]["open"], request["message_id"]) == (1, asked)
+    assert f"--fills-input-request-id {request['input_request_id']} " in result["suggested_next_action"]
+    project("reply", request["input_request_id"], "--as", "worker", "-m", "DONE")
+    assert project.json("status")["open_count"] == 0
+
+
+def test_shared_flags_may_stand_before_the_verb(old, project, asked):
+    before = ("--config", project.chart, "-context-id=x", "--no-tui")
+    assert old("worker", *before, "pop").json["message_id"] == asked
+
+
+def test_a_session_means_its_team_whatever_it_is_called(old, project, tmux, asked):
+    project.run("bind", "worker", "--pane", tmux.pane("worker", session="my app"))
+    assert old("", "get-status", "--session", "my app").json["queues"]["inbox_count"] == 1
 
 
 def test_a_reply_reaches_the_asker_and_not_its_namesake(old, project):
@@ -64,7 +90,7 @@ def test_a_reply_reaches_the_asker_and_not_its_namesake(old, project):
     ]
     assert fill(old, id, by="b:worker")["to"] == "a:orchestrator"
     assert old("b:orchestrator", "pop").json["status"] == "empty"
-    assert old("a:orchestrator", "pop").json["fills_input_request_id"] == id
+    assert old("a:orchestrator", "pop").json["fills_input_request_id"] == f"ireq_{id}"
 
 
 def test_parent_is_an_address_both_ways(old, project):
@@ -91,6 +117,9 @@ def test_inspecting_reads_nothing(old, asked):
     found = old("", "inspect-input", "--id", asked).json
     sides = [(match["node"], match["input_request"]["direction"]) for match in found["matches"]]
     assert (found["match_count"], sides) == (2, [("worker", "inbound"), ("orchestrator", "outbound")])
+    for key in ("message_id", "input_request_id"):
+        id = found["matches"][0]["input_request"][key]
+        assert old("", "inspect-input", "--id", id).json["matches"][0]["matched_by"] == key
     assert old("", "inspect-message", "--id", asked, "--body").out == "Build it"
     assert (
         Path(old("", "inspect-message", "--id", asked, "--path").out.strip()).read_text().endswith("Build it")
@@ -106,7 +135,7 @@ def test_status_shows_who_waits_and_never_a_dead_daemon_as_healthy(old, asked):
     nodes = {node["name"]: node for node in status["nodes"]}
     assert [node["visible_state"] for node in nodes.values()] == ["initial", "waiting", "pending", "initial"]
     assert [node["severity"] for node in nodes.values()] == ["ok", "expected_wait", "needs_action", "ok"]
-    assert nodes["worker"]["flow"]["input_requests"]["input_required"][0]["input_request_id"] == asked
+    assert nodes["worker"]["flow"]["input_requests"]["input_required"][0]["message_id"] == asked
     assert status["queues"] == {"post_count": 0, "inbox_count": 1, "dead_letter_count": 0}
     assert (status["schema_version"], status["severity"]) == (5, "delivery_stuck")
     assert old("", "get-status-oneline").out == "[0]⚫🟡🔷⚫\n"
@@ -120,6 +149,7 @@ def test_status_shows_who_waits_and_never_a_dead_daemon_as_healthy(old, asked):
         (["send-heredoc", "--to", "messenger"], "no route"),
         (["send-heredoc", "--to", "reviewer", "--reply-required", "--no-reply"], "not both"),
         (["pop", "--wait", "3"], "does not take --wait"),
+        (["inspect-message", "--id", "nothing.md", "--path"], "not_found"),
         (["get-stats"], "did you mean get-status"),
     ],
 )
@@ -134,9 +164,8 @@ def test_the_footer_is_filled_for_whichever_command_reads_it(old, project, asked
     project.chart.write_text(f"{project.chart.read_text()}\n## `message_footer`\n{footer}")
     start = "orchestrator to worker; ask orchestrator, reviewer: "
     assert split_front_matter(project("show", asked).out)[0]["footer"] == f"{start}postman reply {asked}"
-    theirs = (
-        f"tmux-a2a-postman send-heredoc --to orchestrator --fills-input-request-id {asked} --reply-to {asked}"
-    )
+    ids = f"--fills-input-request-id ireq_{asked} --reply-to {asked}"
+    theirs = f"tmux-a2a-postman send-heredoc --to orchestrator {ids}"
     assert start + theirs in Path(old("worker", "pop").json["markdown_path"]).read_text()
 
 

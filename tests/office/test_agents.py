@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import subprocess
+import sys
 
 import pytest
 
@@ -54,9 +55,17 @@ def test_a_new_agent_is_joined_to_the_entry_and_briefed(project):
 
 def test_twenty_agents_made_at_once_all_land(project):
     names = [f"agent{number}" for number in range(20)]
-    for process in [project.spawn("agent", "new", name, "--link", "worker") for name in names]:
-        assert process.communicate()[1] == ""
-        assert process.returncode == 0
+    # Twenty real processes, forked from one that has paid for the imports.
+    script = """
+import os, sys
+import postman.cli.full, postman.cli.verbs.agent
+for name in sys.argv[1:]:
+    if not os.fork():
+        os._exit(postman.cli.run(["agent", "new", name, "--link", "worker"]))
+sys.exit(any([os.wait()[1] for _ in sys.argv[1:]]))
+"""
+    done = subprocess.run([sys.executable, "-c", script, *names], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
     assert {(name, "worker") for name in names} <= routes(project)
     assert sorted(os.listdir(project.home / "agents")) == sorted(names)
 
