@@ -59,7 +59,8 @@ def run(
     """Take `hook` from `office.trusted` only. Files, not pipes: a child left running must not hold us up."""
     own = {"POSTMAN_CONFIG": place.chart, "POSTMAN_HOME": place.home, INSIDE: hook.event}
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        given.write(json.dumps({"event": hook.event, **payload}).encode() + b"\n")
+        line = json.dumps({"event": hook.event, **payload}, ensure_ascii=False)  # so that grep finds 秘密
+        given.write(line.encode(errors="backslashreplace") + b"\n")
         given.seek(0)
         try:
             process = subprocess.Popen(

@@ -151,13 +151,14 @@ def test_the_default_agent_cannot_be_removed(project, edges, default, flags):
 
 
 def test_removal_needs_a_yes(project):
+    send(project, "lab:reviewer", "worker", "In another team.", "--reply-required")
     assert "--yes" in project("agent", "rm", "worker", stdin="y\n", code=3).err
     for answer, code in ((b"\n", 3), (b"y\n", 0)):
         assert "worker" in listed(project)
         keyboard, terminal = pty.openpty()
         os.write(keyboard, answer)
         process = project.spawn("agent", "rm", "worker", stdin=terminal)
-        assert "Archive worker? [y/N]" in process.communicate()[1]
+        assert "Archive worker, and cancel 1 open request? [y/N]" in process.communicate()[1]
         assert process.returncode == code
         os.close(keyboard)
         os.close(terminal)

@@ -90,6 +90,12 @@ def test_a_pre_send_hook_that_fails_refuses_and_the_text_is_kept(project, hook, 
     assert project.json("dead", "list")["dead_letters"][0]["body"] == "precious"
 
 
+def test_a_hook_can_grep_for_any_script(project):
+    project.draw(settings=hooks(pre_send="! grep -q 秘密"))
+    project("inject", "--to", "worker", "-m", "秘密の鍵", code=3)
+    project("inject", "--to", "worker", "-m", "鍵")
+
+
 def test_a_node_s_pre_send_sees_only_what_it_sends_and_only_once_trusted(project):
     project.draw(worker=hooks(pre_send="exit 1"), trusted=False)
     project("send", "--to", "reviewer", "-m", "hi", "--as", "worker")

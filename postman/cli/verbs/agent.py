@@ -14,6 +14,7 @@ from postman.clock import span
 from postman.errors import MachineFault, Refused
 from postman.office import trust
 from postman.office.agents import belongings, lifecycle, records
+from postman.store import members
 from postman.text import counted, one_line
 
 NAME = Flag("name", "The agent.", "NAME", required=True)
@@ -112,8 +113,9 @@ def agent_rename(call: Call, old: str, new: str) -> None:
 def agent_rm(call: Call, name: str, purge: bool, yes: bool) -> None:
     """Archive an agent, and cancel its open requests."""
     office = call.office
-    agent = records.portrait(office, lifecycle.removable(office.chart, name).name)
-    name, debts = agent.name, agent.owes + agent.awaits
+    name = lifecycle.removable(office.chart, name).name
+    debts = len(lifecycle.open_slots(office.store, name))
+    panes = [each.pane for each in members.everyone(office.store) if each.address.node == name and each.pane]
     question = f"Delete {name} with its workspace and mail, for good" if purge else f"Archive {name}"
     if not yes and not sys.stdin.isatty():
         raise Refused("not_approved", f"{name} was not removed, as there is no terminal to ask on; add --yes")
@@ -124,7 +126,7 @@ def agent_rm(call: Call, name: str, purge: bool, yes: bool) -> None:
     change = (lifecycle.purge if purge else lifecycle.archive)(office, name)
     lines = [f"purged {name}" if purge else f"archived {name}; `postman agent restore {name}` brings it back"]
     lines += [f"cancelled {counted(len(change.cancelled), 'open request')}"] * bool(change.cancelled)
-    lines += [f"its program was left running in {' '.join(agent.panes)}"] * bool(agent.panes)
+    lines += [f"its program was left running in {' '.join(panes)}"] * bool(panes)
     announce(
         call, change, "\n".join(lines), f"{name} is archived already", name=name, cancelled=change.cancelled
     )

@@ -22,6 +22,7 @@ from postman.office.office import Office
 from postman.office.place import Place
 from postman.store import journal, members, traces
 from postman.store.address import fold, postman_itself
+from postman.store.database import Store
 from postman.text import counted, one_line
 
 
@@ -108,7 +109,7 @@ def rename(office: Office, old: str, new: str) -> Change:
             traces.rename(store, old, new)
             records.forget_activity(store)
             file.save()
-        beside.rename(chart, old, new)
+            beside.rename(chart, old, new)
         belongings.distrust(office.place, old)
         belongings.move_workspace(store, old, new)
         warnings += belongings.rename_in_generations(office.place, old, new)
@@ -161,14 +162,17 @@ def purge(office: Office, name: str, only_if: Callable[[Node], bool] = bool) -> 
     return Change(warnings=warnings + worktrees + _still_named(file, node.name), cancelled=cancelled)
 
 
+def open_slots(store: Store, name: str) -> list[slots.Slot]:
+    """What it owes and awaits, in every team."""
+    return slots.select(store, "state = 'open' AND ? IN (asker_node, holder_node) ORDER BY seq", name)
+
+
 def _archive(office: Office, file: ChartFile, node: Node) -> Change:
     store = office.store
     if made := not node.profile.archived:
         file.document.archive(node.name, stamp(store.now()))
     with store.transaction():
-        owed = slots.select(
-            store, "state = 'open' AND ? IN (asker_node, holder_node) ORDER BY seq", node.name
-        )
+        owed = open_slots(store, node.name)
         for slot in owed:  # in postman's name, so that an asker is told even if it is the caller
             withdraw.close(store, file.document.chart, postman_itself(), slot, f"{node.name} was removed")
         if made:
