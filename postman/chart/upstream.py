@@ -22,7 +22,7 @@ _KEYS = (
     *("command_approval", "workspace_tree"),
 )
 _INSTEAD = {
-    "base_dir": "; give it to `postman import`, and move the store with POSTMAN_HOME",
+    "base_dir": ", except that `postman import` reads from it; POSTMAN_HOME moves the store",
     "command_approver_node": "; write `class NODE command_approver_node` in the flowchart",
     "retention_period_days": "; `postman prune` removes old mail",
 }

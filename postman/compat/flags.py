@@ -76,7 +76,7 @@ def read(verb: Verb, words: Sequence[str]) -> dict[str, Any] | None:
 
 def usage(verb: Verb) -> str:
     rows = [
-        f"  {flag.name if flag.option else '--'} {flag.value}\n      {flag.help}"
+        f"  {flag.name if flag.option else '--'} {flag.value}".rstrip() + f"\n      {flag.help}"
         for flag in _flags(verb).values()
     ]
     return "\n".join(

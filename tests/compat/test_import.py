@@ -122,5 +122,11 @@ def test_a_project_takes_one_session_and_a_user_level_chart_takes_all(project, h
     assert (letter["from"], letter["body"]) == ("proj:orchestrator", "Across")
 
 
+def test_mail_is_looked_for_in_base_dir(project, history):
+    history.root.rename(Path.home() / "moved")
+    (project.path / "postman.toml").write_text('[postman]\nbase_dir = "~/moved"\n')
+    assert project.json("import")["imported"] == 5
+
+
 def test_a_folder_without_mail_is_refused(project):
     assert "holds no mail" in project("import", project.path, code=2).err

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+from postman.chart.upstream import Companions
 from postman.cli.call import Call
 from postman.cli.verb import CONFIG, HOME, JSON, TEAM, Flag, verb
 from postman.office.importing import import_mail
@@ -17,8 +18,7 @@ from postman.text import counted
 )
 def import_(call: Call, folder: str | None, session: str | None) -> None:
     """Bring in tmux-a2a-postman's mail. It changes nothing there, and can be run again."""
-    state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
-    root = Path(os.path.abspath(os.path.expanduser(folder or f"{state}/tmux-a2a-postman")))
+    root = Path(os.path.abspath(os.path.expanduser(folder or _usual_folder(call.place.project))))
     report = import_mail(call.office, root, session)
     for file, reason in report.unreadable.items():
         call.warn(f"{file} was not imported: {reason}")
@@ -39,3 +39,8 @@ def import_(call: Call, folder: str | None, session: str | None) -> None:
         f"{counted(len(report.unreadable), 'file')} could not be read" * bool(report.unreadable),
     ]
     call.result(data, "\n".join(filter(None, lines)))
+
+
+def _usual_folder(beside: str) -> str:
+    state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+    return Companions(f"{beside}/postman.toml").office.text("base_dir") or f"{state}/tmux-a2a-postman"
