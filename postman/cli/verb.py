@@ -59,9 +59,7 @@ class Verb(NamedTuple):
     panel: str
     flags: Sequence[Flag]
     action: Action
-    fails_with: (
-        int | None
-    )  # the exit code for all of postman's own failures, where the usual ones would mislead
+    fails_with: int | None  # the exit code for all of postman's own failures, where the usual would mislead
 
 
 VERBS: dict[str, Verb] = {}

@@ -56,9 +56,8 @@ def stop(folder: StateFolder) -> bool:
         return False
 
     def asked_and_gone() -> bool:
-        os.close(
-            folder.open(STOP, os.O_WRONLY | os.O_CREAT)
-        )  # again each time: one that is starting clears it
+        # Again each time: a daemon that is starting clears it.
+        os.close(folder.open(STOP, os.O_WRONLY | os.O_CREAT))
         folder.ring()
         return not running(folder)
 

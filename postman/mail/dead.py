@@ -73,13 +73,13 @@ def select(store: Store, where: str = "1 ORDER BY seq", *values: object) -> list
 
 
 def get(store: Store, id: str) -> DeadLetter:
-    for letter in select(store, "id = ?", id):
+    for letter in select(store, "id IN (?1, (SELECT id FROM former_ids WHERE former = ?1))", id):
         return letter
     raise BadInput("unknown_id", f"no dead letter has the id {one_line(id, 80)}; see `postman dead list`")
 
 
 def drop(store: Store, by: Actor, id: str, event: str = "dropped") -> None:
     with store.transaction():
-        get(store, id)
+        id = get(store, id).id
         store.run("DELETE FROM dead_letters WHERE id = ?", id)
         journal.record(store, by, event, id)

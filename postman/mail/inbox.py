@@ -23,6 +23,8 @@ FOR_THE_WAITER = ("answer", "blocked", "question")
 
 def waiting(store: Store, chart: Chart, reader: Address, sender: Address | None = None) -> Iterator[Message]:
     """What `pop` would give this reader, in order: urgent first, then oldest first."""
+    if reader.member and not unread_count(store, chart, reader):  # or it would search the others' backlog
+        return
     mine, values = _mine(store, chart, reader)
     if sender:
         mine += " AND from_team = ? AND from_node = ? AND ? IN (0, from_member)"

@@ -49,12 +49,15 @@ class Message(NamedTuple):
 
 
 def select(store: Store, where: str, *values: object) -> list[Message]:
-    return [_message(row) for row in store.rows(f"SELECT * FROM messages WHERE {where}", *values)]
+    return [_message(store, row) for row in store.rows(f"SELECT * FROM messages WHERE {where}", *values)]
 
 
-def _message(row: tuple[Any, ...]) -> Message:
-    fields = (*row[:5], Address(*row[5:8]), Address(*row[8:11]), *row[11:17], loads(row[17]), *row[18:])
-    return Message._make(fields)
+def _message(store: Store, row: tuple[Any, ...]) -> Message:
+    details = loads(row[17])
+    for index, path in enumerate(details.get("attachments", ())):
+        if (inside := path.split("/")[-3:])[0] == "attachments":  # the project may have moved since
+            details["attachments"][index] = store.folder.join("/".join(inside))
+    return Message._make((*row[:5], Address(*row[5:8]), Address(*row[8:11]), *row[11:17], details, *row[18:]))
 
 
 def find(store: Store, id: str) -> Message | None:
@@ -92,14 +95,8 @@ def body(store: Store, message: Message) -> str:
 
 
 def insert(store: Store, message: Message, text: str) -> Message:
-    values = (
-        *message[1:5],
-        *message.sender,
-        *message.recipient,
-        *message[7:13],
-        dumps(message.details),
-        *message[14:],
-    )
+    addresses = (*message.sender, *message.recipient)
+    values = (*message[1:5], *addresses, *message[7:13], dumps(message.details), *message[14:])
     seq = store.insert(f"INSERT INTO messages VALUES (NULL{', ?' * len(values)})", *values)
     store.run("INSERT INTO bodies VALUES (?, ?)", seq, text)
     return message._replace(seq=seq)

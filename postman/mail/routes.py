@@ -57,6 +57,10 @@ def allowed(chart: Chart, sender: Address, recipient: Address) -> bool:
     if target in OUTSIDE and not chart.node(recipient.team, target):
         node = chart.node(sender.team, source)
         return bool(node and node.entry)
+    if source == "human" and not chart.node(
+        sender.team, source
+    ):  # or @all would list the chart for each node
+        return is_agent(recipient) and bool(chart.node(*recipient[:2])) and not _archived(chart, recipient)
     return target in chart.routes.get(source, ()) or Address(sender.team, target) in contacts(chart, sender)
 
 
@@ -78,9 +82,7 @@ def resolve(chart: Chart, sender: Address, to: Sequence[str], teams: Sequence[st
 
 def check_sender(chart: Chart, sender: Address) -> None:
     if is_agent(sender):
-        _check_exists(
-            chart, sender, f"the nodes are {_listed([node.name for node in chart.agents(sender.team)])}"
-        )
+        _check_exists(chart, sender)
 
 
 def path(chart: Chart, sender: Address, recipient: Address) -> list[Address]:
@@ -113,9 +115,7 @@ def _group(chart: Chart, sender: Address, name: str) -> list[Address]:
         members = [parse(member, sender.team) for member in chart.groups[name]]
     else:
         groups = [f"@{group}" for group in ("all", *chart.groups)]
-        raise Refused(
-            "unknown_node", f"{_unknown('group', f'@{name}', groups)} The groups are {_listed(groups)}"
-        )
+        raise Refused("unknown_node", _unknown("group", f"@{name}", groups))
     members = [
         each
         for each in members
@@ -129,13 +129,13 @@ def _group(chart: Chart, sender: Address, name: str) -> list[Address]:
 def _check_recipient(chart: Chart, sender: Address, recipient: Address, teams: Sequence[str]) -> None:
     label = recipient.label(sender.team)
     if (recipient.door or recipient.node) not in OUTSIDE or recipient.door == "human":
-        _check_exists(chart, recipient, None, sender)
+        _check_exists(chart, recipient, sender)
     elif recipient.node in ("mcp", "a2a") or recipient.node.endswith("/"):
         door = recipient.door or recipient.node
         raise Refused("unknown_node", f"{label} is a door; name the caller behind it, as {door}/NAME")
     drawn = f"{recipient.team}:{recipient.node}" in chart.nodes
     if recipient.team not in (sender.team, MAIN, *teams) and not drawn:
-        raise Refused("unknown_node", _unknown("team", recipient.team, [MAIN, *teams]))
+        raise Refused("unknown_node", _unknown("team", recipient.team, sorted({MAIN, *teams})))
     if not allowed(chart, sender, recipient):
         chain = " -> ".join(step.label(sender.team) for step in path(chart, sender, recipient))
         detour = chain and sender[:2] != recipient[:2]
@@ -143,12 +143,12 @@ def _check_recipient(chart: Chart, sender: Address, recipient: Address, teams: S
         raise Refused("no_route", f"{sender.label(sender.team)} has no route to {label}; {advice}")
 
 
-def _check_exists(chart: Chart, address: Address, advice: str | None, sender: Address | None = None) -> None:
+def _check_exists(chart: Chart, address: Address, sender: Address | None = None) -> None:
     node = chart.node(address.team, address.node)
     if not node:
         known = [node.name for node in chart.agents(address.team)]
-        advice = advice or _may_write(chart, sender or address)
-        raise Refused("unknown_node", f"{_unknown('node', address.node, [*known, 'human'])} ({advice})")
+        advice = _may_write(chart, sender) if sender else f"the nodes are {_listed(known)}"
+        raise Refused("unknown_node", _unknown("node", address.node, [*known, "human"], advice))
     if node.profile.archived:
         raise Refused(
             "archived", f"{node.name} is archived; `postman agent restore {node.name}` brings it back"
@@ -164,9 +164,10 @@ def _archived(chart: Chart, address: Address) -> bool:
     return bool(node and node.profile.archived)
 
 
-def _unknown(what: str, name: str, known: Sequence[str]) -> str:
-    guess = nearest(name, known)
-    return f"there is no {what} {one_line(name, 70)}" + (f"; did you mean {guess}?" if guess else ".")
+def _unknown(what: str, name: str, known: Sequence[str], advice: str = "") -> str:
+    guess, advice = nearest(name, known), advice or f"the {what}s are {_listed(known)}"
+    rest = f"did you mean {guess}? ({advice})" if guess else advice
+    return f"there is no {what} {one_line(name, 70)}; {rest}"
 
 
 def _may_write(chart: Chart, sender: Address) -> str:

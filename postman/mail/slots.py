@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from postman.lean import NamedTuple
-from postman.store import journal
+from postman.store import journal, tallies
 from postman.store.address import Address
 
 TYPE_CHECKING = False
@@ -45,6 +45,8 @@ def find(store: Store, id: str | None) -> Slot | None:
 
 def owed(store: Store, holder: Address, limit: int = 50) -> list[Slot]:
     """Oldest first. A member owes only what it has taken, or what was addressed to it."""
+    if holder.member:  # so that the search ends at its last one, and not at the end of the pool's backlog
+        limit = min(limit, tallies.of(store, holder).owes)
     return _open_for(store, "holder", holder, limit)
 
 
@@ -59,19 +61,11 @@ def _open_for(store: Store, side: str, address: Address, limit: int) -> list[Slo
 
 def open_for(store: Store, request: Message, due: float | None) -> None:
     now = request.sent_at
+    due_at = None if due is None else now + due
     store.run(
         "INSERT INTO slots (seq, id, asker_team, asker_node, asker_member, holder_team, holder_node,"
         " holder_member, opened_at, due_at, changed_at, allowed) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        *(
-            request.seq,
-            request.id,
-            *request.sender,
-            *request.recipient,
-            now,
-            None if due is None else now + due,
-            now,
-            due,
-        ),
+        *(request.seq, request.id, *request.sender, *request.recipient, now, due_at, now, due),
     )
 
 

@@ -48,14 +48,8 @@ def close(store: Store, chart: Chart, by: Actor, slot: Slot, reason: str = "", s
         news = f"Cancelled: {request.subject}\n\n{by.address.label(by.address.team)} cancelled {slot.id}"
         news += f": {reason}." if reason else "."
         if concerns(slot.holder) and not unseen:
-            tell(
-                store,
-                chart,
-                slot.holder,
-                f"{news} Stop work on it; no answer is needed.\n",
-                slot.id,
-                urgent=True,
-            )
+            stop = f"{news} Stop work on it; no answer is needed.\n"
+            tell(store, chart, slot.holder, stop, slot.id, urgent=True)
         if concerns(slot.asker):
             tell(store, chart, slot.asker, f"{news} No answer will come.\n", slot.id)
 

@@ -12,7 +12,7 @@ from postman.store import outbox
 
 def retry(office: Office, id: str, to: Sequence[str] = ()) -> Receipt:
     """A letter that is refused again stays one dead letter, under the same id."""
-    draft = dead.get(office.store, id).draft
+    id, _, _, draft = dead.get(office.store, id)
     sender, caller = draft.by.address, office.known_caller
     if (sender.node, draft.by.door) == ("unknown", "drop"):
         raise BadInput("bad_drop_file", f"{id} is a drop file that cannot be read; mend it and drop it again")

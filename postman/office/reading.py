@@ -29,12 +29,10 @@ class Visit(inbox.Claim):
         self.reader = self.by.address
         self.sender = parse(sender, self.reader.team) if sender else None
         self._briefed = ""
-        for address in filter(None, (self.reader, self.sender)):
-            if (
-                not inbox.unread_count(self.store, office.chart, address)
-                and next(self._waiting(), None) is None
-            ):
-                routes.check_sender(office.chart, address)  # a misspelt name is not an empty inbox
+        # A misspelt name is not an empty inbox, but mail for a node that is no longer drawn can be read.
+        if next(self._waiting(), None) is None:
+            for address in filter(None, (self.reader, self.sender)):
+                routes.check_sender(office.chart, address)
 
     def pop(
         self, most: int | None = 1, room: int | None = None, wait: float = 0, peek: bool = False

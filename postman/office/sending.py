@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from postman.clock import seconds
+from postman.errors import BadInput
 from postman.mail import envelope, exits, routes
 from postman.mail.deliver import deliver
 from postman.mail.draft import Draft
@@ -32,11 +34,16 @@ def draft(
     office: Office, to: Sequence[str], body: str, attach: Sequence[Path], options: Mapping[str, Any]
 ) -> Draft:
     by = office.actor
+    if not isinstance(body, str):
+        raise BadInput("bad_text", "the body must be a str")
+    if isinstance(options.get("due"), str):
+        options = {**options, "due": seconds(options["due"])}
     details: dict[str, Any] = {}
     if attach:
         from postman.mail import attachments
 
-        details["attachments"] = [attachments.attach(office.store, os.fspath(path)) for path in attach]
+        paths = [attach] if isinstance(attach, str | os.PathLike) else attach
+        details["attachments"] = [attachments.attach(office.store, os.fspath(path)) for path in paths]
     if (member := members.get(office.store, by.address)) and member.worktree:
         details |= {"worktree": member.worktree, "branch": member.branch}
     if hook := os.environ.get("POSTMAN_HOOK"):  # so that what a hook sends sets off no observer hook

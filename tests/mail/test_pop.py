@@ -188,3 +188,21 @@ def test_a_pop_that_cannot_confirm_prints_one_object_and_the_mail_comes_back(pro
         failed = project("pop", "--as", "worker", "--json", code=1)
     assert failed.json["id"] == id and "the disk is full" in failed.err
     assert project.json("pop", "--as", "worker")["redelivered"]
+
+
+def test_a_member_does_not_search_the_backlog_of_its_pool(project):
+    def steps():
+        taken = []
+        member.store.connection.set_progress_handler(lambda: taken.append(1), 10)
+        assert member.pop() is None
+        member.send("lead", "news")
+        return len(taken)
+
+    project.draw("lead --- coder", coder="count: 2")
+    lead, member = project.office("lead"), project.office("coder#1")
+    member.send("lead", "the first send also loads the schema")
+    before = steps()
+    with lead.store.transaction():
+        for _ in range(200):
+            lead.send("coder#2", "task", reply_required=True)
+    assert steps() < before * 1.2

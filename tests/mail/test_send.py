@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import frontmatter
 import pytest
 
+from postman.mail import slots
 from postman.mail.draft import BODY_LIMIT
 
 BODIES = {
@@ -197,3 +200,17 @@ def test_no_flag_is_passed_over_in_silence(project):
 
 def test_mail_for_a_chat_with_no_door_is_kept_with_a_warning(project):
     assert "no slack door" in project("send", "--as", "messenger", "--to", "slack", "-m", "hi").err
+
+
+def test_an_attachment_is_found_after_the_project_has_moved(project):
+    project("send", "--as", "human", "-m", "see this", "--attach", project.chart)
+    moved = project.home.rename(project.path / "moved")
+    [path] = project.json("pop", "--as", "messenger", "--home", moved)["attachments"]
+    assert Path(path).read_text() == project.chart.read_text()
+
+
+def test_python_takes_a_lone_path_and_a_written_duration(project):
+    project.office("human").send("worker", "hi", reply_required=True, due="15m", attach=project.chart)
+    letter = project.office("worker").pop()
+    assert len(letter.details["attachments"]) == 1
+    assert slots.find(project.office().store, letter.id).allowed == 900

@@ -27,12 +27,8 @@ def inbox(call: Call, everything: bool) -> None:
     rows = table("id", "from", "age", "kind", "state", "subject")
     for each in found:
         kind = f"urgent {each.kind}" if each.urgent else each.kind
-        rows.add_row(
-            *map(
-                text,
-                (each.id, each.labels[0], span(store.now() - each.sent_at), kind, each.state, each.subject),
-            )
-        )
+        age = span(store.now() - each.sent_at)
+        rows.add_row(*map(text, (each.id, each.labels[0], age, kind, each.state, each.subject)))
     more = 0 if everything or len(found) < MOST else inboxes.unread_count(store, office.chart, reader) - MOST
     show(
         rows if found else "no mail" if everything else "no unread mail",
