@@ -12,7 +12,6 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from postman.chart.document import compile_chart
-from postman.cli.call import quoted
 from postman.clock import span
 from postman.daemon import control
 from postman.errors import BadInput, PostmanError
@@ -27,7 +26,7 @@ from postman.runtimes import NAMES
 from postman.runtimes.runtime import Runtime
 from postman.store import locks, members, sessions
 from postman.store.address import Address
-from postman.text import counted
+from postman.text import counted, quoted
 
 OLDEST_TMUX = (3, 2, "a")
 RECENT = 3600.0

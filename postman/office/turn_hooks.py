@@ -45,7 +45,7 @@ def run(office: Office, charted: Sequence[Hook], call: Call) -> Answer:
 
 
 def problems(chart: Chart) -> Iterator[Problem]:
-    """For `check`: agents that postman does not know, and turn hooks that cannot take effect."""
+    """For `check`: agents that postman does not know, and settings that cannot take effect."""
     for node in chart.nodes.values():
         if node.profile.agent not in ("", *NAMES):
             known = nearest(node.profile.agent, NAMES) or ", ".join(NAMES)
@@ -56,6 +56,9 @@ def problems(chart: Chart) -> Iterator[Problem]:
             )
         if node.name in OUTSIDE or node.profile.archived:
             continue
+        if node.profile.command and node.profile.allowed_mcp is not None:
+            message = f"allowed_mcp cannot take effect for {node.name}: it limits an `agent`, not a `command`"
+            yield Problem("warning", node.line, message)
         events = {hook.event for hook in (*chart.settings.hooks, *node.profile.hooks)}
         for event in TURN_EVENTS:
             if event in events and (why := _obstacle(node, event)):

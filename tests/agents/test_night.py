@@ -31,6 +31,14 @@ def next_request(team, text):
     return team.hears(text).everything
 
 
+def first_request_after_up(team, *flags):
+    """It comes before any `pop`, so what it holds was given by the launch and its hooks."""
+    since, id = len(team.model.requests), team.request("Good morning")
+    team.up(flags=flags)
+    team.answered(id)
+    return team.model.requests[since].everything
+
+
 def test_after_compaction_the_agent_has_its_role_and_what_it_owes_and_awaits(team, cli):
     briefing = entangle(team, cli)
     team.prompt("Small talk. " * 5)
@@ -55,13 +63,12 @@ def test_after_tmux_is_killed_up_resumes_the_conversation_unless_fresh(team, cli
     team.settle()
     team.tmux("kill-server")
     team.wait(lambda: team.state() == "no_pane")
-    team.up("worker")
-    context = next_request(team, "Where were we?")
+    context = first_request_after_up(team)
     assert [part for part in [*briefing, "Remember the heron"] if part not in context] == []
 
+    team.settle()
     team.project.run("down")
-    team.up("worker", flags=["--fresh"])
-    context = next_request(team, "Who are you?")
+    context = first_request_after_up(team, "--fresh")
     assert [part for part in [*briefing, "heron"] if part not in context] == ["heron"]
 
 

@@ -229,6 +229,7 @@ def test_a_turn_end_hook_holds_a_turn_a_bounded_number_of_times(project, hook):
     [
         ("agent: claude\nhooks: {transform_llm_output: x}", "claude has no such hook"),
         ("command: cat\nhooks: {pre_tool_call: x}", "only into an `agent`"),
+        ("command: cat\nallowed_mcp: []", "allowed_mcp cannot take effect"),
         ("agent: cluade", "use claude"),
         ("agent: opencode\nhooks: {transform_llm_output: x}", None),
     ],
