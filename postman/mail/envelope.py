@@ -32,12 +32,21 @@ def address(store: Store, chart: Chart, draft: Draft) -> list[Envelope]:
         from postman.mail import arrival
 
         return [arrival.address(store, chart, draft)]
+    sender = draft.by.address
     if not draft.reply_to or draft.reject:
-        routes.check_sender(chart, draft.by.address)
+        routes.check_sender(chart, sender)
     if not draft.reply_to:
-        return _fresh(store, chart, draft)
-    original = messages.get(store, draft.reply_to)
-    return [_rejection(store, draft, original) if draft.reject else _reply(store, chart, draft, original)]
+        envelopes = _fresh(store, chart, draft)
+    elif draft.reject:
+        envelopes = [_rejection(store, draft, messages.get(store, draft.reply_to))]
+    else:
+        envelopes = [_reply(store, chart, draft, messages.get(store, draft.reply_to))]
+    for each in envelopes:
+        in_a_task = each.in_reply_to and each.kind != "request"
+        if each.recipient.door == "a2a" and sender.node != "postman" and not in_a_task:
+            advice = "use `postman reply` with the task's id"
+            raise Refused("no_route", f"{each.recipient.node} hears only replies to its tasks; {advice}")
+    return envelopes
 
 
 def says_blocked(body: str) -> bool:
