@@ -22,6 +22,7 @@ class Document:
     def __init__(self, text: str, path: str = "postman.md") -> None:
         self.text = text
         self.newline = Patch(text).newline
+        self._unended = not text.endswith(("\r", "\n"))  # then it stays so
         self.chart = compile_text(text, path)
         for error in self.chart.errors[:1]:
             where = f"{error.file or path}:{error.line}"
@@ -94,6 +95,7 @@ class Document:
         self._accept([node for node in self.chart.nodes if node not in gone], routes)
 
     def _accept(self, nodes: Collection[str], routes: Routes, alone: bool = False) -> None:
+        self.text = self.text.removesuffix(self.newline * self._unended)
         chart = compile_text(self.text, "" if alone else self.chart.path)._replace(path=self.chart.path)
         for error in chart.errors[:1]:
             raise BadInput(
@@ -137,10 +139,11 @@ class Document:
             new = "\n" + new
         self._replace(range(line, line), new.replace("\n", self.newline))
 
-    def _cut(self, span: range) -> None:
+    def _cut(self, span: range, tight: bool = False) -> None:
         """Markdown blocks, with the blank line above them unless it must part their neighbours."""
         above, below = range(max(span.start - 1, 0), span.start), range(span.stop, span.stop + 1)
-        spare = above and not self._lines(above).strip() and not self._lines(below).strip()
+        parted = not self._lines(below).strip() or (tight and self._lines(below).startswith("#"))
+        spare = above and not self._lines(above).strip() and parted
         self._replace(range(above.start, span.stop) if spare else span, "")
 
     def _sections(self, *more: str) -> dict[str, Section]:
@@ -207,8 +210,8 @@ class Document:
         if source:
             self._replace(_inside(section.profile), source)
             return
-        self._cut(section.profile.span)
-        self._cut(section.profile_heading)
+        self._cut(section.profile.span, tight=True)  # as `_insert` added no blank line below
+        self._cut(section.profile_heading, tight=True)
         if self._end_of(section := self._sections(name)[name]) == section.body.start:
             self._remove_section(name)
 

@@ -160,6 +160,16 @@ def test_a_profile_in_any_style_is_archived_and_restored(profile):
     assert document.text == chart_text(profile=profile.removeprefix("archived: false\n"))
 
 
+@pytest.mark.parametrize("name", ["a", "b", "c"])
+def test_a_restore_gives_back_a_file_without_blank_lines_or_a_last_line_end(name):
+    text = "```mermaid\ngraph LR\na --- b --- c\n```\n## `a`\nFirst.\n## `b`\nLast."
+    document = Document(text)
+    document.archive(name, WHEN)
+    document = Document(document.text)
+    document.archive(name, "")
+    assert document.text == text
+
+
 def test_a_rename_reaches_settings_and_other_teams_but_not_prose():
     front = (
         "ui_node: [boss, 'worker']\napproval: {approver: worker}\n"

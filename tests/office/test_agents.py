@@ -306,6 +306,7 @@ def test_only_an_archive_older_than_a_trusted_retention_is_purged(project):
     assert "worker" in listed(project, "--all")
     duty.tick(clock.now + 4 * 86400)
     assert "worker" not in listed(project, "--all")
+    assert lines(project, "events", "worker")[-1]["actor"] == "postman"
 
 
 @pytest.mark.parametrize("written", ["2001-01-01T00:00:00Z", "true"])

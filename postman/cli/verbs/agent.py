@@ -15,6 +15,7 @@ from postman.errors import MachineFault, Refused
 from postman.office import trust
 from postman.office.agents import belongings, lifecycle, records
 from postman.store import members
+from postman.store.address import fold
 from postman.text import counted, one_line
 
 NAME = Flag("name", "The agent.", "NAME", required=True)
@@ -135,6 +136,7 @@ def agent_rm(call: Call, name: str, purge: bool, yes: bool) -> None:
 @verb("Running", NAME)
 def agent_restore(call: Call, name: str) -> None:
     """Bring an archived agent back, with its mail, workspace and edges."""
+    name = fold(name)
     announce(
         call, lifecycle.restore(call.office, name), f"restored {name}", f"{name} is not archived", name=name
     )

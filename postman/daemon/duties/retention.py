@@ -5,6 +5,7 @@ from postman.daemon.duties import Duty
 from postman.errors import PostmanError
 from postman.office.agents import archives
 from postman.store import problems
+from postman.store.address import postman_itself
 from postman.store.problems import Trouble
 
 
@@ -27,7 +28,11 @@ class Retention(Duty):
             from postman.office.agents.lifecycle import purge
 
             try:
-                purge(self.office, name, only_if=lambda node: left(node) <= 0)
+                purge(
+                    self.office.acting_as(postman_itself().address, "daemon"),
+                    name,
+                    only_if=lambda node: left(node) <= 0,
+                )
             except PostmanError as error:
                 cause = " ".join(error.message.split())
                 troubles.append(
