@@ -130,6 +130,7 @@ class Writer(ModalScreen[str]):
     def _hold(self, sending: bool, news: str) -> None:
         """Meanwhile it cannot be sent twice, discarded, or given words that would not be sent."""
         self.sending = self.query_one(TextArea).read_only = sending
+        self.refresh_bindings()
         self._say(news)
 
     def action_leave(self) -> None:
