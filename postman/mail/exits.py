@@ -89,6 +89,13 @@ def check_sender(store: Store, chart: Chart, sender: Address, envelope: Envelope
         raise Refused("wrong_host", f"{sender.node} lives on {there} and this is {here}; send it from there")
 
 
+def check_reader(store: Store, chart: Chart, reader: Address) -> None:
+    """Another host's node has no inbox here, which is not the same as an empty one."""
+    there = host_of(chart, drawn_as(chart, reader)) if routes.is_agent(reader) else ""
+    if there and there != (here := known_host(store, chart)):
+        raise Refused("wrong_host", f"{reader.node} lives on {there} and this is {here}; read its mail there")
+
+
 def only_host(chart: Chart, sender: Address) -> str:
     """The one host that may send as it. People and scripts are anywhere, unless the chart places them."""
     node = drawn_as(chart, sender)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from postman.clock import span, stamp
 from postman.lean import NamedTuple, loads
 from postman.mail import exits
-from postman.store import outbox
+from postman.store import outbox, problems
 from postman.store.address import Address
 from postman.store.members import Member
 from postman.store.problems import Trouble
@@ -71,11 +71,18 @@ def _members(said: Mapping[str, Any]) -> list[Member]:
     return [Member(Address(*who), state=state, detail=detail) for who, state, detail in said["members"]]
 
 
+def refusal(store: Store) -> Trouble | None:
+    """It stands until a daemon starts here again, or the host is renamed."""
+    return next((each for each in problems.reported(store) if each.kind == "host_taken"), None)
+
+
 def troubles(store: Store, chart: Chart, status: Status) -> Iterator[Trouble]:
     if exits.hosts(chart) and not any(host.state == "here" for host in status.hosts):
         message = f"this machine goes by {exits.this_host(store)}, which is none of the chart's hosts"
         yield Trouble("unknown_host", f"{message}; say which it is with `postman host NAME`")
         return
+    if not status.daemon_running and (refused := refusal(store)):
+        yield refused
     # When the fault is on this side, the others' silence says nothing about them.
     kinds = {problem.kind for problem in status.problems}
     listening = status.daemon_running and not kinds & {"relay_down", "host_taken"}

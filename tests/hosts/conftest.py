@@ -1,8 +1,6 @@
-from contextlib import closing
-
 import pytest
 
-from tests.hosts.network import Host, Network
+from tests.hosts.network import Network
 
 
 @pytest.fixture
@@ -12,12 +10,10 @@ def network(tmp_path, tmux):
 
 
 @pytest.fixture
-def laptop(tmp_path, tmux):
-    with closing(Host(tmp_path / "laptop", "laptop")) as host:
-        yield host
+def laptop(network):
+    return network.host("laptop")
 
 
 @pytest.fixture
-def builder(tmp_path, tmux):
-    with closing(Host(tmp_path / "builder", "builder")) as host:
-        yield host
+def builder(network):
+    return network.host("builder")

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from postman.mail import message as messages
@@ -28,14 +28,16 @@ PROFILES = {
 
 
 class NatsServer:
-    def __init__(self, folder, config="", env=None):
+    def __init__(self, folder):
         self.folder = folder
-        self.env = env or {}
-        self.port = 0  # while it is down; it takes any free one each time
+        self.port = None  # while it is down; it takes any free one each time
         self.process = None
-        folder.mkdir()
-        (folder / "nats.conf").write_text(config.replace("/var/lib/nats", str(folder / "storage")))
-        self._flags = [] if "jetstream" in config else ["-js", "-sd", folder / "storage"]
+
+    def configure(self, config, env):
+        self.env = env or {}
+        self.folder.mkdir()
+        (self.folder / "nats.conf").write_text(config.replace("/var/lib/nats", str(self.folder / "storage")))
+        self._flags = [] if "jetstream" in config else ["-js", "-sd", self.folder / "storage"]
 
     def start(self):
         program = shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -48,7 +50,7 @@ class NatsServer:
         self.port = int(json.loads(ports.read_text())["nats"][0].rpartition(":")[2])
 
     def kill(self):
-        self.port = 0
+        self.port = None
         if self.process:
             self.process.kill()
             self.process.wait()
@@ -59,6 +61,7 @@ class NatsServer:
 
     @property
     def url(self):
+        assert self.port, "the server is down"
         return f"nats://127.0.0.1:{self.port}"
 
 
@@ -69,7 +72,7 @@ class Cable:
         self.server = server
         self._cuts = 0  # odd while it is cut
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
+        self.url = f"nats://127.0.0.1:{self._listener.getsockname()[1]}"
         self._closed = False
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -110,13 +113,13 @@ class Cable:
 class Host(Project):
     """A project with a name, whose verbs need no `cd`."""
 
-    def __init__(self, path, name, url="nats://127.0.0.1:1", **profiles):
+    def __init__(self, path, name, url):
         super().__init__(path)
         self.name = name
         self.url = url
         self.env = {}
         self.daemon = None
-        self.redraw(**profiles)
+        self.redraw()
         self("host", name)
         self.store = self.office().store
 
@@ -131,7 +134,13 @@ class Host(Project):
         with open(self.path / "daemon.log", "a") as log:
             self.daemon = subprocess.Popen(command, env=os.environ | self.env, stderr=log)
         self._processes.append(self.daemon)
-        until(lambda: locks.daemon_pid(self.store.folder) == self.daemon.pid, f"{self.name}'s daemon")
+        until(lambda: locks.daemon_pid(self.store.folder) == self.daemon.pid or self.refused(), self.log)
+
+    def log(self):
+        return (self.path / "daemon.log").read_text()
+
+    def refused(self):
+        return self.daemon.poll() == 1 and "another daemon is already" in self.log().splitlines()[-1]
 
     def kill(self):
         self.daemon.kill()
@@ -177,27 +186,30 @@ class Network(ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder = folder
-        self.server = None
+        self.server = NatsServer(folder / "nats")
+        self.callback(self.server.kill)
+        self.url = self._cable().url  # the charts' own, so that even a stray daemon dials only this test
         self.members = []
 
     def serve(self, config="", env=None):
-        self.server = NatsServer(self.folder / "nats", config, env)
-        self.callback(self.server.kill)
+        self.server.configure(config, env)
         self.server.start()
+
+    def _cable(self):
+        return self.enter_context(closing(Cable(self.server)))
 
     def host(self, name, folder=None, **env):
         """Every host has the same chart, and its own cable in its environment."""
-        host = Host(self.folder / (folder or name), name)
-        host.cable = Cable(self.server)
-        host.env = {"POSTMAN_RELAY_URL": f"nats://127.0.0.1:{host.cable.port}"}
+        host = Host(self.folder / (folder or name), name, self.url)
+        host.cable = self._cable()
+        host.env = {"POSTMAN_RELAY_URL": host.cable.url}
         host.env |= {f"POSTMAN_RELAY_{key}": str(value) for key, value in env.items()}
-        self.callback(host.cable.close)
         self.callback(host.close)
         self.members.append(host)
         return host
 
     def running(self, *names):
-        if not self.server:
+        if not self.server.process:
             self.serve()
         hosts = [self.host(name) for name in names]
         for host in hosts:

@@ -19,14 +19,12 @@ def frames(sender, receiver):
 def take(sender, receiver, found, office=None):
     """Returns the last receipt."""
     office = office or receiver.office()
-    intake, receipt = Intake(office.store, sender.name), wire.START
+    intake, come = Intake(office.store, sender.name), []
     for frame in found:
-        if batch := intake.assembly.add(*frame):
-            if batch.file:
-                intake.keep_file(batch)
-            with office.store.transaction():
-                receipt = max(receipt, intake.take(office.trusted, batch))
-    return receipt
+        if arrival := intake.receive(*frame):
+            come.append(arrival)
+    with office.store.transaction():  # as the daemon does with all that has piled up
+        return max([wire.START, *(intake.take(office.trusted, arrival) for arrival in come)])
 
 
 def carry(sender, receiver, office=None):

@@ -120,4 +120,4 @@ def test_nothing_is_lost_doubled_or_reordered_and_every_slot_agrees(network):
     assert set(endings) == {("answered", "answered"), ("cancelled", "cancelled")}
     for host in hosts.values():
         assert not host.store.rows("SELECT event FROM journal WHERE event IN ('sent_back', 'resyncing')")
-        assert "Traceback" not in (host.path / "daemon.log").read_text()
+        assert "Traceback" not in host.log()

@@ -2,6 +2,7 @@
 
 import os
 import random
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +35,15 @@ def test_mail_waits_for_an_attachment_that_was_lost_on_the_way(laptop, builder, 
     assert take(laptop, builder, frames(laptop, builder)[1:]) == wire.START and not builder.message(id)
     carry(laptop, builder)
     assert builder.pop("worker")["attachments"][0].startswith(str(builder.home))
+
+
+def test_attachments_that_have_piled_up_all_arrive_at_the_first_try(laptop, builder, tmp_path):
+    for text in ("one", "two", "two"):
+        (tmp_path / "a.txt").write_text(text)
+        laptop.send("boss", "worker", "see a", "--attach", tmp_path / "a.txt")
+    carry(laptop, builder)
+    got = [Path(letter["attachments"][0]).read_text() for letter in builder.inbox("worker")]
+    assert got == ["one", "two", "two"]
 
 
 @pytest.mark.parametrize("replaced", [False, True])

@@ -148,12 +148,13 @@ def test_a_second_daemon_with_the_same_name_is_refused(network):
     laptop, builder = network.running("laptop", "builder")
     twin = network.host("builder", folder="twin")
     twin.start()
-    assert "another daemon is the host builder" in problem(twin, "host_taken")
-    network.server.kill()
-    network.server.start()
+    until(twin.refused, twin.log)
+    assert "already the host builder" in twin.problems()["host_taken"]
     id = laptop.send("boss", "worker", "for the first")
     assert builder.pop("worker", wait=30)["id"] == id
     assert not twin.message(id) and "host_taken" not in builder.problems()
+    twin("host", "gpu")
+    assert "host_taken" not in twin.problems()
 
 
 def test_of_two_that_start_together_exactly_one_is_refused(network):
@@ -164,7 +165,7 @@ def test_of_two_that_start_together_exactly_one_is_refused(network):
     for host in (*twins, laptop):
         host.start()
     network.server.start()
-    [refused] = until(lambda: [twin for twin in twins if "host_taken" in twin.problems()])
+    [refused] = until(lambda: [twin for twin in twins if twin.refused()])
     [kept] = [twin for twin in twins if twin is not refused]
     id = laptop.send("boss", "worker", "for one of you")
     assert kept.pop("worker", wait=60)["id"] == id
@@ -181,7 +182,7 @@ def test_a_daemon_that_slept_while_its_name_was_taken_gets_it_back_with_the_mail
         until(lambda: twin.message(id) and not laptop.queued())
     finally:
         builder.daemon.send_signal(signal.SIGCONT)
-    problem(twin, "host_taken")
+    until(twin.refused, twin.log)
     assert builder.pop("worker", wait=60)["id"] == id
 
 
@@ -226,7 +227,7 @@ def test_bad_credentials_are_named_and_never_shown(network, login, cause):
     laptop = network.host("laptop", **login)
     laptop.start()
     problem(laptop, "relay_down", cause)
-    assert "secret" not in laptop("status").out + (laptop.path / "daemon.log").read_text()
+    assert "secret" not in laptop("status").out + laptop.log()
 
 
 def test_a_server_without_jetstream_is_named(network):

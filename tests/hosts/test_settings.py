@@ -4,19 +4,19 @@ import pytest
 
 from tests.hosts.network import EDGES, PROFILES
 
-RELAY = "relay:\n  url: nats://127.0.0.1:1"
+RELAY = "relay:\n  url: nats://127.0.0.1"  # never trusted here, so never dialled
 
 
 def test_a_machine_that_is_none_of_the_hosts_says_so_and_sends_nothing(project):
-    project.draw(EDGES, RELAY, **PROFILES)
+    project.draw(EDGES, RELAY, trusted=False, **PROFILES)
     assert "postman host NAME" in project("send", "--as", "boss", "--to", "worker", "-m", "hi", code=2).err
     assert "postman host NAME" in project.problems()["unknown_host"]
     assert "builder, gpu, laptop" in project("host", "desktop", code=2).err
     assert project.json("host", "Laptop") == {"host": "laptop", "nodes": ["boss", "clerk"]}
 
 
-def test_the_daemon_writes_its_name_down_for_shells_that_lack_it(project, monkeypatch):
-    project.draw(EDGES, RELAY, trusted=False, **PROFILES)  # so that it dials nothing
+def test_the_daemon_writes_its_name_down_for_shells_that_lack_it(project, network, monkeypatch):
+    project.draw(EDGES, f"relay:\n  url: {network.url}", **PROFILES)
     monkeypatch.setenv("POSTMAN_HOST", "builder")
     project.start_daemon()
     monkeypatch.delenv("POSTMAN_HOST")

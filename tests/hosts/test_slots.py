@@ -110,7 +110,7 @@ def test_a_pools_member_holds_a_request_until_the_asker_gives_it_back(laptop, bu
     assert builder.message(early).recipient.member == 2
     laptop("unread", id, "--as", "boss")
     exchange(laptop, builder)
-    assert agreed(id, laptop, builder) == "unread" and not laptop.inbox("worker")
+    assert agreed(id, laptop, builder) == "unread" and laptop.message(id).state == "away"
     assert builder.pop("worker#3")["id"] == id
 
 

@@ -2,7 +2,7 @@ from postman.cli.call import Call
 from postman.cli.verb import Flag, verb
 from postman.errors import BadInput
 from postman.mail import exits
-from postman.store import journal, locks, outbox
+from postman.store import journal, locks, outbox, problems
 from postman.text import one_line
 
 
@@ -35,4 +35,6 @@ def _rename(call: Call, name: str) -> None:
                 f"this store holds mail for {name} and so cannot become it; use a new state folder",
             )
         store.remember("host", name)
+        if name != before:
+            problems.report(store, "host")
         journal.record(store, call.office.anyone, "host_named", host=name)

@@ -1,17 +1,22 @@
-"""Writing this host's name into the store: a shell may lack POSTMAN_HOST, and a hostname may change."""
+"""This host's name: writing it down, and giving way to a daemon that has it already."""
 
 from postman.daemon.duties import Duty
 from postman.mail import exits
+from postman.office import hosts
 
 
 class HostName(Duty):
-    order = 0
-    on_bell = False
+    order = 85  # after the relay has asked for the name
 
     def tick(self, now: float) -> float:
-        name = exits.this_host(self.store)
-        if name in exits.hosts(self.office.chart) and not self.store.recall("host"):
-            self.store.remember("host", name)
+        if exits.spans(self.office.chart):
+            # A twin would run the host's cron jobs again, and win its mail whenever the other lost its link.
+            if refusal := hosts.refusal(self.store):
+                raise SystemExit(refusal.message)
+            # A shell may lack POSTMAN_HOST, and a hostname may change.
+            name = exits.this_host(self.store)
+            if not self.store.recall("host") and name in exits.hosts(self.office.chart):
+                self.store.remember("host", name)
         return float("inf")
 
 

@@ -21,6 +21,7 @@ class Link:
         self.store = store
         self.host = host
         self.receipt = START  # one that we owe it
+        self.behind = False  # more could go at once
         self._flying: deque[tuple[Key, int, int]] = deque()  # each batch's last parcel, count and bytes
         self._probing = True
 
@@ -57,13 +58,17 @@ class Link:
         if sum(size for _, _, size in self._flying) >= WINDOW_BYTES:
             room = 0
         parcels = outbox.waiting(self.store, RELAY, self.host, room, after[0])
+        self.behind = False
         if not (parcels or self._probing or self.receipt != START):
             return
         self._probing, size, flying = False, 0, self._flying
         for batch in packing.pack(self.store, parcels):
-            size += len(batch.data)
+            if batch.file:
+                size += len(batch.data)
+                yield batch
+        if batch.items:
             size += sum(len(item.content["body"]) for item in batch.items if item.what == "mail")
-            if batch.items:
-                flying.append((batch.items[-1].key, len(batch.items), size))
-            receipt, self.receipt = self.receipt, START
-            yield batch._replace(after=after, confirmed=confirmed, receipt=receipt)
+            flying.append((batch.items[-1].key, len(batch.items), size))
+            self.behind = len(batch.items) < len(parcels) or len(parcels) == BATCH
+        receipt, self.receipt = self.receipt, START
+        yield batch._replace(after=after, confirmed=confirmed, receipt=receipt)

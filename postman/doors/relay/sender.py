@@ -14,20 +14,6 @@ from postman.doors.relay.server import Server
 STALL = 10.0
 LONGEST_STALL = 600.0
 RETRY = 30.0
-BREATH = 0.025
-BURST = 8
-
-
-class Pace:
-    """A few things go at once, and a flood goes a breath apart, so that one batch serves many sends."""
-
-    def __init__(self) -> None:
-        self._free_at = 0.0
-
-    async def breathe(self) -> None:
-        now = time.monotonic()
-        self._free_at = max(self._free_at, now - BURST * BREATH) + BREATH
-        await asyncio.sleep(max(0.0, self._free_at - now))
 
 
 class Sender:
@@ -46,7 +32,7 @@ class Sender:
         self.woken.set()
 
     async def run(self) -> None:
-        link, pace = self.link, Pace()
+        link = self.link
         patience, since, confirmed = STALL, time.monotonic(), link.confirmed
         while True:
             self.woken.clear()
@@ -56,27 +42,25 @@ class Sender:
                 link.rewind()
                 patience = min(2 * patience, LONGEST_STALL)
             waiting = link.in_flight
-            if not await self._publish():
-                await self.woken.wait()
-                continue
+            more = await self._publish()
             since = since if waiting else time.monotonic()
-            await pace.breathe()
+            if not more:
+                await self.woken.wait()
 
     async def _publish(self) -> bool:
-        """False when there was nothing to say."""
-        said = False
+        """True if there is more to do at once."""
         self._greeted.clear()
         try:
             for batch in self.link.next_batches():
                 await self._server.publish(self.link.host, batch)
-                said, self.fault = True, ""
+                self.fault = ""
         except (NoStreamResponseError, APIError) as error:
             # A host makes its own stream, so there is none until it has been up.
             self.fault = self._server.cause(error) if isinstance(error, APIError) else ""
             self.link.rewind()
             await wait(self._greeted, RETRY)
             return True
-        return said
+        return self.link.behind
 
 
 async def wait(event: asyncio.Event, seconds: float) -> None:

@@ -76,6 +76,8 @@ class Server:
 
         async def answer(question: Msg) -> None:
             nonlocal beaten
+            if question.data == run.encode():  # this daemon itself, on its next connection
+                return
             if holding or run.encode() < question.data:
                 await question.respond(b"")
             else:

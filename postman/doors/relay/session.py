@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -15,10 +15,10 @@ from nats.aio.msg import Msg
 from postman.doors.gate import Gate
 from postman.doors.relay import presence, settings, wire
 from postman.doors.relay.link import Link
-from postman.doors.relay.sender import Pace, Sender, wait
+from postman.doors.relay.sender import Sender, wait
 from postman.doors.relay.server import Server
-from postman.doors.relay.taking import Intake
-from postman.doors.relay.wire import START, Batch, Heartbeat
+from postman.doors.relay.taking import Arrival, Intake
+from postman.doors.relay.wire import START, Heartbeat
 from postman.errors import BadInput
 from postman.mail import exits
 from postman.office.office import Office
@@ -34,6 +34,9 @@ NEWS_PAUSE = 0.5  # under a flood of mail, one heartbeat serves many changes
 BEATS_HEARD = 20  # a second, by each host
 STREAM_CHECK = 30.0
 PARCELS_A_COMMIT = 200
+# A few things go at once, and a flood goes a breath apart, so that one batch serves many sends.
+BURST = 8
+BREATH = 0.025
 
 
 class NameTaken(Exception):
@@ -55,13 +58,14 @@ async def stay_connected(office: Office, gate: Gate) -> None:
 
 async def _reconnect(office: Office, gate: Gate) -> None:
     store, pause, said = office.store, 0.0, ""
+    run = f"{time.time_ns():020}{os.urandom(4).hex()}"  # of two rivals, the later gives way
     presence.forget_everyone(store)
     while True:
         relay = settings.in_force(gate.settings, office.chart)
         here = exits.known_host(store, office.chart)
         server, started = Server(relay, here), time.monotonic()
         try:
-            await Session(office, server).run()
+            await Session(office, server, run).run(gate.opened.set)
         except NameTaken:
             break
         except (errors.Error, OSError) as error:
@@ -70,39 +74,36 @@ async def _reconnect(office: Office, gate: Gate) -> None:
             problems.report(store, "relay", [Trouble("relay_down", message)])
             if message != said:
                 log.warning("%s", said := message)
+            gate.opened.set()
         pause = 0.1 if time.monotonic() - started > 10 else min(2 * pause + 0.1, LONGEST_RETRY)
         await asyncio.sleep(pause)
-    # It does not try again: it would win the name whenever the other daemon lost its connection.
-    message = (
-        f"another daemon is the host {here} already, so this one is refused; run `postman stop` here, "
-        "then stop the other or run `postman host NAME`, and start again"
-    )
-    log.error("%s", message)
-    presence.forget_everyone(store)
-    problems.report(store, "relay", [Trouble("host_taken", message)])
+    message = f"another daemon is already the host {here}; stop that one, or run `postman host NAME` here"
+    problems.report(store, "host", [Trouble("host_taken", message)])  # at which the daemon ends
+    gate.opened.set()
     await asyncio.Event().wait()
 
 
 class Session:
-    def __init__(self, office: Office, server: Server) -> None:
+    def __init__(self, office: Office, server: Server, run: str) -> None:
         self.office = office
         self.store = office.store
         self.server = server
-        self._run = f"{time.time_ns():020}{os.urandom(4).hex()}"  # of two rivals, the later gives way
+        self._run = run
         self._check_at = time.monotonic() + STREAM_CHECK
         self._presence = presence.Presence(self.store)
         self._senders: dict[str, Sender] = {}
         self._intakes: dict[str, Intake] = {}
         self._frames: asyncio.Queue[Msg] = asyncio.Queue()
+        self._rung = asyncio.Event()
         self._news = asyncio.Event()
         self._said: Heartbeat | None = None  # None once a newcomer needs to hear it again
         self._unreadable: dict[str, str] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._end: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
-    async def run(self) -> None:
+    async def run(self, on_named: Callable[[], object]) -> None:
         """Raises whatever ends it."""
-        self._start(self._open())
+        self._start(self._open(on_named))
         try:
             raise await asyncio.shield(self._end)
         finally:
@@ -128,26 +129,34 @@ class Session:
         if not self._end.done():
             self._end.set_result(error)
 
-    async def _open(self) -> None:
-        server, rung, loop = self.server, asyncio.Event(), asyncio.get_running_loop()
+    async def _open(self, on_named: Callable[[], object]) -> None:
+        server = self.server
         await server.connect(self._fail)
         if not await server.claim(self._run):
             raise NameTaken
+        on_named()
         await server.listen(self._frames.put)
         await server.client.subscribe(server.relay.heartbeat("*"), cb=self._hear)
         for host in set(exits.hosts(self.office.chart)) - {server.here}:
             self._sender(host)
         self._start(self._receive())
         self._start(self._beat())
-        pace = Pace()
+        await self._stir()
+
+    async def _stir(self) -> None:
+        """The one pace at which mail and receipts go out."""
+        rung, loop, free_at = self._rung, asyncio.get_running_loop(), 0.0
         with Bell(self.store.folder, lambda: rung.is_set() or loop.call_soon_threadsafe(rung.set)):
             while True:
                 rung.clear()
-                for door, host, _ in outbox.queues(self.store):
-                    if door == exits.RELAY and settings.NAME.fullmatch(host):
-                        self._sender(host).woken.set()
+                queued = {host for door, host, _ in outbox.queues(self.store) if door == exits.RELAY}
+                owed = {host for host, sender in self._senders.items() if sender.link.receipt != START}
+                for host in filter(settings.NAME.fullmatch, queued | owed):
+                    self._sender(host).woken.set()
                 self._news.set()
-                await pace.breathe()
+                now = time.monotonic()
+                free_at = max(free_at, now - BURST * BREATH) + BREATH
+                await asyncio.sleep(max(0.0, free_at - now))
                 await wait(rung, presence.BEAT)
 
     def _sender(self, host: str) -> Sender:
@@ -161,44 +170,40 @@ class Session:
         """Whatever has come is committed together, and only then acknowledged."""
         while True:
             frames = [await self._frames.get()]
-            batches = self._assemble(frames[0])
-            while not self._frames.empty() and sum(len(each.items) for _, each in batches) < PARCELS_A_COMMIT:
+            come = self._assemble(frames[0])
+            while not self._frames.empty() and sum(len(each.batch.items) for each in come) < PARCELS_A_COMMIT:
                 frames.append(self._frames.get_nowait())
-                batches += self._assemble(frames[-1])
-            if batches:
-                self._take(batches)
+                come += self._assemble(frames[-1])
+            if come:
+                self._take(come)
             for frame in frames:
                 await frame.ack()
             await asyncio.sleep(0)  # the receipts go out before more comes in
 
-    def _assemble(self, frame: Msg) -> list[tuple[str, Batch]]:
+    def _assemble(self, frame: Msg) -> list[Arrival]:
         host, headers = frame.subject.split(".")[1], frame.headers or {}
         # The server's permissions vouch for the subject, except on what another stream has republished.
         if "Nats-Stream" in headers or not settings.NAME.fullmatch(host):
             return []
         intake = self._intakes.setdefault(host, Intake(self.store, host))
         try:
-            batch = intake.assembly.add(headers.get("Nats-Msg-Id", ""), frame.data)
+            arrival = intake.receive(headers.get("Nats-Msg-Id", ""), frame.data)
         except (ValueError, RecursionError) as fault:
             self._unreadable[host] = one_line(str(fault), 80)
             return []
         self._unreadable.pop(host, None)
-        if batch and batch.file:
-            intake.keep_file(batch)
-            batch = batch._replace(data=b"")
-        return [(host, batch)] if batch else []
+        return [arrival] if arrival else []
 
-    def _take(self, batches: list[tuple[str, Batch]]) -> None:
+    def _take(self, come: list[Arrival]) -> None:
         chart, receipts = self.office.trusted, {}
         with self.store.transaction():
-            for host, batch in batches:
-                self._sender(host).link.confirm(batch.receipt)
-                if (receipt := self._intakes[host].take(chart, batch)) != START:
-                    receipts[host] = receipt
-        for host, _ in batches:
-            sender = self._sender(host)
-            sender.link.receipt = receipts.get(host, sender.link.receipt)
-            sender.woken.set()
+            for arrival in come:
+                self._sender(arrival.host).link.confirm(arrival.batch.receipt)
+                if (receipt := self._intakes[arrival.host].take(chart, arrival)) != START:
+                    receipts[arrival.host] = receipt
+        for host, receipt in receipts.items():
+            self._sender(host).link.receipt = receipt
+        self._rung.set()
 
     async def _hear(self, message: Msg) -> None:
         host = message.subject.split(".")[1]

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from postman.chart.model import Chart
 from postman.doors.relay import notes, wire
@@ -26,21 +26,35 @@ REMEMBERED = 10_000  # how far behind its sender's last receipt a parcel's name 
 NOT_DETAILS = {*Letter._fields, "from", "team", "status", "attachments"}
 
 
+class Arrival(NamedTuple):
+    host: str
+    batch: Batch
+    files: Mapping[str, str]  # the path here of each attachment that came ahead of it
+
+
 class Intake:
     """All that comes from one host."""
 
     def __init__(self, store: Store, host: str) -> None:
         self.store = store
         self.host = host
-        self.assembly = wire.Assembly()
+        self._assembly = wire.Assembly()
         self._files: dict[str, str] = {}
 
-    def keep_file(self, batch: Batch) -> None:
-        name = batch.file.rpartition("/")[2].encode(errors="replace")[-255:].decode(errors="ignore")
-        self._files[batch.file] = attachments.keep(self.store, name, batch.data)
+    def receive(self, id: str, frame: bytes) -> Arrival | None:
+        """Nothing until a batch of parcels is whole. Raises ValueError."""
+        batch = self._assembly.add(id, frame)
+        if batch and batch.file:
+            name = batch.file.rpartition("/")[2].encode(errors="replace")[-255:].decode(errors="ignore")
+            self._files[batch.file] = attachments.keep(self.store, name, batch.data)
+        elif batch:
+            files, self._files = self._files, {}
+            return Arrival(self.host, batch, files)
+        return None
 
-    def take(self, chart: Chart, batch: Batch) -> Key:
+    def take(self, chart: Chart, arrival: Arrival) -> Key:
         """Returns the receipt, which is good once the caller's transaction is committed."""
+        batch = arrival.batch
         if batch.after != START and not self._has(batch.after):
             if batch.after != batch.confirmed:
                 return START  # something before it was lost on the way, so all of it will come again
@@ -49,12 +63,11 @@ class Intake:
         receipt = START
         for item in batch.items:
             if not self._has(item.key):
-                if not self._apply(chart, item):
+                if not self._apply(chart, item, arrival.files):
                     break
                 self._note(item.key)
             receipt = item.key
         if batch.items:
-            self._files.clear()
             oldest = batch.confirmed[0] - REMEMBERED
             self.store.run("DELETE FROM taken WHERE host = ? AND seq < ?", self.host, oldest)
         return receipt
@@ -65,13 +78,14 @@ class Intake:
     def _note(self, key: Key) -> None:
         self.store.run("INSERT INTO taken VALUES (?, ?, ?)", self.host, *key)
 
-    def _apply(self, chart: Chart, item: Item) -> bool:
+    def _apply(self, chart: Chart, item: Item, files: Mapping[str, str]) -> bool:
         """False if it must come again. One that can never be taken is sent back, and holds up nothing."""
         try:
             # A refusal rolls back its dead letter too: that is kept by the sender, who can retry it.
             with self.store.transaction():
                 if item.what == "mail":
-                    return self._deliver(chart, wire.message_id(item.id), wire.record(Mail, item.content))
+                    mail = wire.record(Mail, item.content)
+                    return self._deliver(chart, wire.message_id(item.id), mail, files)
                 notes.apply(self.store, chart, self.host, item)
         except (BadInput, Refused, ValueError, TypeError, OverflowError) as fault:
             reason = one_line(str(fault).partition("\n")[0], 300).encode(errors="replace").decode()
@@ -82,12 +96,12 @@ class Intake:
                 outbox.put(self.store, RELAY, self.host, item.id, ["refused", reason])
         return True
 
-    def _deliver(self, chart: Chart, id: str, mail: Mail) -> bool:
+    def _deliver(self, chart: Chart, id: str, mail: Mail, files: Mapping[str, str]) -> bool:
         store = self.store
         if not messages.find(store, id):
-            if not all(name in self._files for name in mail.files):
+            if not all(name in files for name in mail.files):
                 return False
-            deliver(store, chart, self._draft(id, mail))
+            deliver(store, chart, self._draft(id, mail, files))
             if mail.again:
                 store.run("UPDATE messages SET redelivered = 1 WHERE id = ?", id)
             if not mail.due and mail.kind in ("request", "question") and (slot := slots.find(store, id)):
@@ -97,11 +111,11 @@ class Intake:
         outbox.put(store, RELAY, self.host, id, ["state"])
         return True
 
-    def _draft(self, id: str, mail: Mail) -> Draft:
+    def _draft(self, id: str, mail: Mail, files: Mapping[str, str]) -> Draft:
         sender = wire.address(mail.sender)
         details = _details(mail.details)
         if mail.files:
-            details["attachments"] = [self._files[name] for name in mail.files]
+            details["attachments"] = [files[name] for name in mail.files]
         if not 0 <= mail.due < 1e12:
             raise ValueError("bad deadline")
         return Draft(
