@@ -20,7 +20,7 @@ def lint(chart: Chart, line: int) -> list[Problem]:
         found.append(Problem("warning", line, f"no node is the entry, which faces people; {fix}"))
     for node in agents:
         if not (node.role or node.contract or node.profile.a2a_url):
-            message = f"`{node.name}` has no contract; add a section headed ## `{_bare(node.name)}`"
+            message = f"`{node.name}` has no contract; write one under the heading ## `{_bare(node.name)}`"
             found.append(Problem("warning", node.line, message))
     for node in _unreachable(chart, agents):
         message = f"`{node.name}` is unreachable: no route leads to it from the entry; draw a link to it"

@@ -33,7 +33,7 @@ def serve(place: Place, on_ready: Callable[[], object] = lambda: None) -> None:
         with Office(place, MAIN, door="daemon") as office:
             if saved:
                 message = f"the store was deleted or replaced while in use; what it held is saved in {saved}"
-                message += ". `postman restore` lists what can be brought back"
+                message += ". `postman restore` can bring it back; `postman cancel --all` starts afresh"
                 problems.report(office.store, "store", [Trouble("store_replaced", message)])
             try:
                 return _run(office, on_ready)

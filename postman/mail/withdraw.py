@@ -6,7 +6,7 @@ from postman.mail import exits, routes, slots
 from postman.mail import message as messages
 from postman.mail.deliver import tell
 from postman.mail.slots import Slot
-from postman.store import journal, outbox
+from postman.store import journal, outbox, problems
 from postman.store.address import Actor, Address
 from postman.store.database import Store
 
@@ -69,6 +69,7 @@ def start_afresh(store: Store, chart: Chart, by: Actor, before: float) -> tuple[
         cancelled = slots.select(store, where, team, before)
         for slot in cancelled:
             close(store, chart, by, slot, spare_team=team)
+        problems.report(store, "store")  # nobody wants a deleted store back any more
         journal.record(store, by, "set_aside", count=aside)
     return [slot.id for slot in cancelled], aside
 

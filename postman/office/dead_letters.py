@@ -29,7 +29,11 @@ def retry(office: Office, id: str, to: Sequence[str] = ()) -> Receipt:
             dead.drop(office.store, office.anyone, id, "retried")
         return Receipt([Sent(parcel[2] or id, ",".join(draft.to))])
     if to:
-        draft = draft._replace(to=to, reply_to="", progress=False, reject=False, id="")
+        # A chat message's id is that of its thread there, and only one recipient's copy can have it.
+        one = len(to) == 1 and not set(to[0]) & set(",@") and not draft.host
+        draft = draft._replace(to=to, reply_to="", progress=False, reject=False, id=draft.id if one else "")
+    if draft.id and not draft.host and messages.find(office.store, draft.id):  # a later one began the thread
+        draft = draft._replace(id="", thread=draft.id)
     # Its own id as the key: a crash between the two commits cannot send it twice.
     draft = draft._replace(by=draft.by._replace(pane=office.anyone.pane), key=draft.key or id, dead_letter=id)
     receipt = office.deliver(draft)

@@ -3,6 +3,7 @@ import shutil
 
 from postman.daemon import control, loop
 from postman.daemon.duties import Duty
+from postman.store import problems
 from tests.waiting import until
 
 
@@ -50,3 +51,10 @@ def test_a_failing_duty_is_reported_and_stops_no_other(project, monkeypatch):
     running.round()
     running.close()
     assert len(ticks) == 2 and office.store.rows("SELECT message FROM problems") == []
+
+
+def test_starting_afresh_ends_the_warning_about_a_deleted_store(project):
+    problems.report(project.office().store, "store", [problems.Trouble("store_replaced", "it was deleted")])
+    assert "store_replaced" in project.problems()
+    project("cancel", "--all", "--as", "human")
+    assert not project.problems()
