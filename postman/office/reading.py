@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from postman.mail import inbox, routes
+from postman.mail import exits, inbox, routes
 from postman.mail import message as messages
 from postman.mail.letter import letter
 from postman.office import briefing
@@ -33,6 +33,7 @@ class Visit(inbox.Claim):
         if next(self._waiting(), None) is None:
             for address in filter(None, (self.reader, self.sender)):
                 routes.check_sender(office.chart, address)
+            exits.check_reader(self.store, office.chart, self.reader)
 
     def pop(
         self, most: int | None = 1, room: int | None = None, wait: float = 0, peek: bool = False

@@ -64,8 +64,9 @@ class StateFolder:
             os.rename(aside, base, src_dir_fd=parent, dst_dir_fd=parent)
             if sync:
                 os.fsync(parent)
-        except OSError:
+        except OSError as error:
             self.remove(f"{inside}/{aside}")
+            error.filename = self.join(name)
             raise
         finally:
             os.close(parent)
