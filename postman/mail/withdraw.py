@@ -15,11 +15,14 @@ def cancel(store: Store, chart: Chart, by: Actor, id: str) -> Slot:
     """Returns the slot as it was. Cancelling twice changes nothing."""
     caller = by.address
     with store.transaction():
-        slot = slots.find(store, messages.get(store, id).id)
+        request = messages.get(store, id)
+        slot = slots.find(store, request.id)
         if not slot:
             raise BadInput("not_a_request", f"{id} asks for no answer, so there is nothing to cancel")
         if caller.node != "human" and slot.asker[:2] != caller[:2]:
             raise Refused("not_your_slot", f"only {slot.asker.label(caller.team)} or human may cancel {id}")
+        if caller.node != "human" and not exits.is_here(request, slot.asker):
+            raise Refused("wrong_host", f"{id} was asked on {request.host}; cancel it there, or as human")
         if slot.state == "answered":
             raise BadInput(
                 "already_answered", f"{id} was answered; read it with `postman show {slot.latest}`"
