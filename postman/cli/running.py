@@ -170,7 +170,8 @@ def _advice(call: Call, opened: Opened, rows: list[members.Member]) -> Iterator[
         yield f"Start one in each shell, or run: {call.command('up --agent claude')}"
     for member in opened.by_hand:
         pane, name = opened.seats[member].id, quoted(member.label(team))
-        yield f"Pane {pane} is your own, so nothing was typed. Run there: postman exec {name}"
+        agent = f" --agent {quoted(opened.agent)}" * bool(opened.agent)
+        yield f"The shell in pane {pane} is yours. Run there: postman exec {name}{agent}"
     if any(pauses.paused(call.office.store, row.address) for row in rows):
         yield f"Paused agents are not woken until you run: {call.command('resume')}"
 

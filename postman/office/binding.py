@@ -75,7 +75,7 @@ def settle(office: Office, seen: Sequence[Pane] | None = None, by: Actor | None 
     seen, cast = panes(office) if seen is None else seen, cast_of(office)
     for pane in list(seating.newcomers(seen, cast)) if office.place.user_level else ():
         seen = _claim(office, pane, seen)
-    plan = seating.seat(seen, office.place.home, cast)
+    plan = seating.seat(seen, office.place.home, cast, office.chart)
     for address, pane in plan.seats.items():
         if pane.pin != (pin := pin_for(office, address)):
             Server(pane.socket).run(*roster.pinning(pane.id, pin))
@@ -99,7 +99,10 @@ def serve(office: Office, session: str | None, team: str | None) -> Seating:
 
 
 def bind(office: Office, name: str, pane_id: str | None, team: str | None) -> tuple[Address, Pane]:
-    """Pin a pane, the caller's own unless one is named. A pane that had the role loses it."""
+    """Pin a pane, the caller's own unless one is named. A pane that had the role loses it.
+
+    `human` has no panes, so a pane that is bound to it is only freed of its role.
+    """
     server, here = Server(), place.own_pane()
     if not (wanted := pane_id or (here and here[1])):
         raise BadInput(
@@ -111,6 +114,11 @@ def bind(office: Office, name: str, pane_id: str | None, team: str | None) -> tu
         pane = _with_id(server, seen, wanted)
         own_team = pane.pin.team if pane.pin and pane.pin.home == office.place.home else ""
         team = team or own_team or seating.team_for(pane, seen, office.place.home, office.place.user_level)
+        if (address := parse(name, team)).node == "human":
+            server.run(*roster.unpinning(pane.id))
+            place.pin(pane.server, pane.id, None)
+            settle(office, by=office.anyone)
+            return address, pane
         seats = seating.seat([each for each in seen if each.pin], office.place.home, cast_of(office)).seats
         address = _place_for(office, name, team, pane, seats)
         if (former := seats.get(address)) and former != pane:

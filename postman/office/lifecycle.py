@@ -12,7 +12,7 @@ from postman.mail import exits
 from postman.office import binding, launch, place, seating
 from postman.office.caller import AGENT_VARIABLES
 from postman.office.office import Office
-from postman.panes import layout
+from postman.panes import jobs, layout
 from postman.panes.occupant import look
 from postman.panes.roster import Pane
 from postman.panes.screen import capture
@@ -31,7 +31,8 @@ class Opened(NamedTuple):
     seats: Mapping[Address, Pane]
     started: Sequence[Address]
     shells: Sequence[Address]  # no agent was named for these
-    by_hand: Sequence[Address]  # at a shell in a person's own pane, into which nothing is typed
+    by_hand: Sequence[Address]  # at a shell that a person is using, into which nothing is typed
+    agent: str  # for the nodes that name none
     untrusted: Sequence[str]
 
 
@@ -57,8 +58,10 @@ def up(office: Office, agent: str, fresh: bool, size: tuple[int, int]) -> Opened
         plan = binding.settle(office, by=office.anyone)
         missing = [each for each in wanted if each not in plan.seats]
         vacant = {each: pane for each in wanted if (pane := plan.seats.get(each)) and _is_vacant(pane)}
-        by_hand = [each for each, pane in vacant.items() if not (pane.made or pane.dead)]
-        again = [each for each, pane in vacant.items() if pane.dead or (pane.made and each not in shells)]
+        dead = [each for each, pane in vacant.items() if pane.dead]
+        at_shell = [each for each in vacant if each not in dead + shells]
+        by_hand = [each for each in at_shell if not _is_spare(vacant[each])]
+        again = dead + [each for each in at_shell if each not in by_hand]
         for runtime in filter(None, (runtimes[each] for each in missing + again)):
             launch.require(runtime)
         server, session = _open(office, plan, missing, size)
@@ -71,8 +74,8 @@ def up(office: Office, agent: str, fresh: bool, size: tuple[int, int]) -> Opened
         _note_start(office, started)
     seats = {each: pane for each, pane in plan.seats.items() if each.team == team}
     [name] = server.run(["display-message", "-p", "-t", f"{session}:", "#{session_name}"])
-    idle = [each for each in shells if each in started or (each in vacant and each not in by_hand)]
-    return Opened(server, session, name, seats, started, idle, by_hand, untrusted)
+    idle = [each for each in shells if each in started or each in vacant]
+    return Opened(server, session, name, seats, started, idle, by_hand, agent, untrusted)
 
 
 def down(office: Office) -> tuple[list[Pane], int]:
@@ -138,8 +141,15 @@ def _awaits_trust(office: Office, member: Address) -> bool:
 
 
 def _is_vacant(pane: Pane) -> bool:
+    if (pane.server, pane.id) == place.own_pane() and jobs.foreground(pane.pid)[0].pid == os.getpgrp():
+        return os.getpgrp() != pane.pid  # this very `up`, typed at its shell, and not run by an agent there
     view = capture(Server(pane.socket), [pane.id]).get(pane.id)
     return bool(view and look(view, None).reading.state == "gone")
+
+
+def _is_spare(pane: Pane) -> bool:
+    """Whether its shell may be ended: `up` opened it, and no job of a person's would end with it."""
+    return pane.made and not jobs.newest_child(pane.pid)
 
 
 def _open(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
-from postman.chart.model import Node
+from postman.chart.model import Chart, Node
 from postman.office.caller import team_for_session
 from postman.panes.roster import Pane
 from postman.store.address import MAIN, Address, parse
@@ -34,12 +34,12 @@ def choices(name: str, team: str, cast: Cast) -> list[Address]:
     return [each for each in places(team, node) if wanted.member in (0, each.member or 1)] if node else []
 
 
-def seat(panes: Sequence[Pane], home: str, cast: Cast) -> Seating:
+def seat(panes: Sequence[Pane], home: str, cast: Cast, chart: Chart | None = None) -> Seating:
     """Pins hold. Any other pane in a team's session takes the first free place that its title names."""
     seating = Seating(panes)
     for pane in sorted(panes, key=lambda pane: (not pane.pin, int(pane.id[1:]))):
         if pane.pin and pane.pin.home == home:
-            _by_pin(seating, pane, pane.pin.team, pane.pin.name, cast)
+            _by_pin(seating, pane, pane.pin.team, pane.pin.name, cast, chart)
         elif pane.pin and pane.team:
             seating.unbound.append((pane, f"it belongs to {pane.pin.chart}"))
         elif pane.team:
@@ -68,14 +68,19 @@ def newcomers(panes: Sequence[Pane], cast: Cast) -> Iterator[Pane]:
             yield pane
 
 
-def _by_pin(seating: Seating, pane: Pane, team: str, name: str, cast: Cast) -> None:
+def _by_pin(seating: Seating, pane: Pane, team: str, name: str, cast: Cast, chart: Chart | None) -> None:
     address = next((each for each in choices(name, team, cast) if each not in seating.seats), None)
     if not address:
         node = parse(name, team).node
-        lack = "has no place left for it" if node in cast(team) else "is archived, undrawn or on another host"
+        drawn, way_on = chart and chart.node(team, node), f"bind NODE --pane {pane.id}"
+        lack = "has no pane on this host" if drawn else "is not in the chart"
+        if node in cast(team):
+            lack = "has no place left for it"
+        elif drawn and drawn.profile.archived:
+            lack, way_on = "is archived", f"agent restore {node}"
         why = f"it is pinned to {name}, and {node} {lack}"
         seating.unbound.append((pane, why))
-        mend = f"close it, or run `postman bind NODE --pane {pane.id}`"
+        mend = f"close it, or run `postman {way_on}`"
         seating.troubles.append(Trouble("unbound", f"pane {pane.id} is not served: {why}; {mend}", team))
         return
     seating.seats[address] = pane

@@ -45,7 +45,7 @@ def glance(server: str, pane: str, home: str) -> Glance | None:
     """Every command in an unbound pane comes here, and importing libtmux would triple its time."""
     fields = ("socket_path", "pid", "pane_id", team_option(home), PIN, "session_name", "pane_title")
     form = "\t".join(f"#{{{field}}}" for field in fields)
-    row = _output(["tmux", "-u", "-S", server.rpartition(",")[0], "display-message", "-p", "-t", pane, form])
+    row = output(["tmux", "-u", "-S", server.rpartition(",")[0], "display-message", "-p", "-t", pane, form])
     found = row.removesuffix("\n").split("\t", len(fields) - 1)
     # With a target that is gone, tmux answers for the focused pane.
     if len(found) < len(fields) or (f"{found[0]},{found[1]}", found[2]) != (server, pane):
@@ -53,7 +53,7 @@ def glance(server: str, pane: str, home: str) -> Glance | None:
     return Glance(team_in(found[3]), bool(found[4]), *found[5:])
 
 
-def _output(argv: list[str]) -> str:
+def output(argv: list[str]) -> str:
     """Nothing if tmux is missing, stuck, or out of a sandbox's reach: mail does not depend on it."""
     ours, theirs = os.pipe()
     quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in (0, 2)]
@@ -64,9 +64,10 @@ def _output(argv: list[str]) -> str:
             )
         finally:
             os.close(theirs)
-        printed = os.read(ours, 65536) if select.select([ours], [], [], PATIENCE)[0] else b""
-        if not printed:
-            os.kill(child, 9)
+        printed = b""
+        while select.select([ours], [], [], PATIENCE)[0] and (more := os.read(ours, 65536)):
+            printed += more
+        os.kill(child, 9)  # it has ended, or is stuck
         os.waitpid(child, 0)
         return printed.decode(errors="replace")
     except OSError:

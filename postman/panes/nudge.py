@@ -25,8 +25,8 @@ CARRY_ON = "Carry on. See what you owe with: postman whoami"
 SETTLE = 0.1  # agent CLIs take an Enter that closely follows fast input for a newline
 PATIENCE = 3.0
 
-# `held`: the way was not clear, and nothing was submitted. The other two failures are the agent's.
-Outcome = Literal["submitted", "held", "no_echo", "ignored"]
+# `held`: the way was not clear, and nothing was submitted. The other failures are the agent's.
+Outcome = Literal["submitted", "held", "hidden", "no_echo", "ignored"]
 
 
 class Nudge(NamedTuple):
@@ -54,7 +54,9 @@ def send(server: Server, nudge: Nudge, patience: float = PATIENCE) -> Outcome:
     if not typist.look():
         return "held"
     if not is_ours(typist.occupant.reading):
-        if _has_unread_input(typist.view.tty) or not typist.paste(nudge.line, bracketed=True):
+        if hindrance := _hindrance(typist.view.tty):
+            return hindrance
+        if not typist.paste(nudge.line, bracketed=True):
             return "held"
         if not typist.wait(is_ours):
             return "no_echo"
@@ -106,13 +108,15 @@ class _Typist:
         return self.server.run(["if-shell", "-F", "-t", pane, unchanged, pasting]) == ["pasted"]
 
 
-def _has_unread_input(tty: str) -> bool:
-    """A stalled program shows an empty prompt while keys, or our last paste, queue up behind it."""
+def _hindrance(tty: str) -> Outcome | None:
+    """A prompt can look empty with keys behind it: a password's, or those that a stalled program has left."""
     try:
         descriptor = os.open(tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
         try:
-            return any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
+            if termios.tcgetattr(descriptor)[3] & (termios.ICANON | termios.ECHO) == termios.ICANON:
+                return "hidden"
+            return "held" if any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4))) else None
         finally:
             os.close(descriptor)
-    except OSError:
-        return False
+    except (OSError, termios.error):
+        return None

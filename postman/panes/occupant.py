@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import re
 from typing import NamedTuple
+from unicodedata import east_asian_width
 
+from postman.panes import jobs
 from postman.panes.screen import View
 from postman.runtimes import known
 from postman.runtimes.runtime import Runtime
 from postman.runtimes.screen import Reading
 
-USUAL_PROMPT = r"^([\w.#-]+ ?)?[>❯›»]+ ?$"
-SHELLS = re.compile(r"-?((r?ba|da|a|z|[mo]?k|t?c|fi|ya|pw|xon|elvi)?sh|nu|busybox)[-.\d]*(\.exe)?")
-_TAKES_A_VALUE = ("-o", "+o", "-O", "+O", "--rcfile", "--init-file", "-C", "--init-command")
+USUAL_PROMPT = r"^([\w.#@:()\[\]-]+ ?)?[>❯›»]+ ?$"
+BUSY = Reading("busy", working=True)
 
 
 class Occupant(NamedTuple):
@@ -28,39 +28,48 @@ def look(view: View, prompt: str | None) -> Occupant:
     screen = view.screen
     if screen.dead:
         return Occupant(Reading("gone"))
-    if runtime := known.recognise(screen.command, screen.pid):
-        return Occupant(known.read(runtime, screen), runtime)
-    if SHELLS.fullmatch(screen.command) and takes_commands(known.foreground(screen.pid)):
+    outer, *within = jobs.foreground(screen.pid)
+    if runtime := _cli(screen.command, outer):
+        return Occupant(runtime.read(screen), runtime)
+    if jobs.SHELLS.fullmatch(screen.command) and jobs.takes_commands(outer.argv):
         return Occupant(Reading("gone"))
+    for program in within:
+        if program.is_shell_prompt:
+            return Occupant(Reading("gone"))
+        if runtime := _cli(program.name, program):
+            reading = runtime.read(screen)
+            # A script with a prompt of its own may only be putting a question to the CLI.
+            asks = prompt is not None and reading.state == "not-ready"
+            return Occupant(BUSY) if asks else Occupant(reading, runtime)
     if prompt is None:
         return Occupant(Reading("not-ready"))
+    # Behind ssh or docker no process can be seen, and a CLI at work shows the same empty prompt.
+    if any(runtime.read(screen).working for runtime in known.RUNTIMES.values()):
+        return Occupant(BUSY)
     return Occupant(read_plain(view, prompt or USUAL_PROMPT))
-
-
-def takes_commands(shell: list[str]) -> bool:
-    """Whether a shell with this command line runs what is typed, as against running a script."""
-    words = iter(shell[1:])
-    for word in words:
-        if word in _TAKES_A_VALUE:
-            next(words, "")
-        elif re.fullmatch(r"-[a-zA-Z]*[is][a-zA-Z]*|--interactive", word):
-            return True
-        elif word and word[0] not in "-+" and not SHELLS.fullmatch(os.path.basename(word)):
-            return False
-    return True
 
 
 def read_plain(view: View, prompt: str) -> Reading:
     """The cursor's row is the prompt alone, the prompt and a draft, or the program's own output."""
+    if draft := _after(prompt, view.line):  # first, as the last row of a long draft may look like a prompt
+        return Reading("draft", draft)
     screen = view.screen
     y = screen.cursor_y
     line = screen.row(y)
-    while (draft := _after(prompt, line)) is None:
+    while (draft := _after(prompt, line)) is None:  # a program may also wrap its rows by itself
         y -= 1
-        if not line or len(screen.row(y)) < view.width - 1:  # only a full row wraps into the next
-            return Reading("busy", working=True)
+        if not line or _cells(screen.row(y)) < view.width - 1:
+            return BUSY
         line = screen.row(y).ljust(view.width) + line
     return Reading("draft", draft) if draft else Reading("ready")
+
+
+def _cli(name: str, program: jobs.Program) -> Runtime | None:
+    return known.recognise(name, program.pid, lambda _: program.argv)
+
+
+def _cells(row: str) -> int:
+    return sum(1 + (east_asian_width(letter) in "WF") for letter in row)
 
 
 def _after(prompt: str, line: str) -> str | None:

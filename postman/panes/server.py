@@ -7,16 +7,21 @@ import re
 import socket as sockets
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 
 import libtmux
+from libtmux.common import tmux_cmd
 from libtmux.exc import TmuxCommandNotFound
 
 from postman.errors import MachineFault
 
 Command = Sequence[str]
 
+PATIENCE = 15.0
 _ABSENT = ("no server running", "No such file or directory", "Connection refused", "server exited")
+_unanswered: dict[str, Future[tmux_cmd]] = {}  # by socket, so that clients do not pile up on a frozen one
 
 
 class NoServer(MachineFault):
@@ -47,10 +52,12 @@ class Server:
         for command in commands:
             words += [";", *(re.sub(r";\Z", r"\\;", word) for word in command)]
         try:
-            done = self._tmux.cmd("-u", *words[1:])  # without -u, the C locale turns 日本語 into ______
+            done = self._call("-u", *words[1:])  # without -u, the C locale turns 日本語 into ______
         except TmuxCommandNotFound:
             install = "brew install tmux" if sys.platform == "darwin" else "sudo apt install tmux"
             raise MachineFault("no_tmux", f"tmux is not installed; run: {install}") from None
+        except TimeoutError:
+            raise MachineFault("tmux_stuck", f"tmux does not answer on {self.socket}") from None
         except OSError as error:
             raise MachineFault("tmux_failed", f"tmux could not be run: {error.strerror}") from None
         cause = " ".join(done.stderr)
@@ -66,6 +73,25 @@ class Server:
             file.write("".join(script(command) + "\n" for command in commands))
             file.flush()
             self.run(["source-file", file.name])
+
+    def _call(self, *words: str) -> tmux_cmd:
+        """libtmux has no time limit, so it is waited for from the side."""
+        if (earlier := _unanswered.get(self.socket)) and not earlier.done():
+            raise TimeoutError
+        answer: Future[tmux_cmd] = Future()
+
+        def call() -> None:
+            try:
+                answer.set_result(self._tmux.cmd(*words))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=call, daemon=True).start()
+        try:
+            return answer.result(PATIENCE)
+        except TimeoutError:
+            _unanswered[self.socket] = answer
+            raise
 
 
 def usual_socket(env: Mapping[str, str]) -> str:

@@ -147,10 +147,8 @@ def test_on_a_terminal_up_offers_trust_and_attaches_and_inside_tmux_it_switches(
 def test_up_names_the_pane_that_waits_on_a_dialog_and_exec_starts_an_agent_in_ones_own(
     project, tmux, tmp_path, monkeypatch
 ):
-    (tmp_path / "real").mkdir()
-    (tmp_path / "real/claude").symlink_to(os.path.realpath(shlex.split(StandIn(tmp_path).command)[0]))
-    words = shlex.split(StandIn(tmp_path, "claude", "dialog").command)[1:]
-    (tmp_path / "claude").write_text(f"#!/bin/sh\nexec {tmp_path}/real/claude {shlex.join(words)}\n")
+    claude = StandIn(tmp_path, "claude", "dialog").called("claude")
+    (tmp_path / "claude").write_text(f"#!/bin/sh\n{claude.command}\n")  # a wrapper, as version managers make
     (tmp_path / "claude").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     project.draw(PAIR)
@@ -158,9 +156,19 @@ def test_up_names_the_pane_that_waits_on_a_dialog_and_exec_starts_an_agent_in_on
     project("bind", "worker", "--pane", own)
     said = project("up", "--agent", "claude").out
     assert re.search(r"Waiting for your answer to a dialog: boss \(pane %\d+\)", said)
-    assert "postman exec worker" in said
-    tmux.type(own, "postman exec worker --agent claude")
+    tmux.type(own, re.search(r"Run there: (.*)", said)[1])
     until(lambda: {node["state"] for node in project.json("status")["nodes"]} == {"needs_person"})
+
+
+def test_up_ends_neither_the_shell_that_it_was_typed_in_nor_one_with_a_job(project, tmux):
+    project.draw(PAIR)
+    worker, boss = (each["pane"] for each in project.json("up")["panes"])
+    tmux.type(worker, "sleep 100 & echo job $((6 * 7))")
+    until(lambda: "job 42" in tmux.screen(worker))
+    project.draw(PAIR, worker="command: cat", boss="command: cat")
+    tmux.type(boss, "postman up --detach")
+    until(lambda: "first task" in tmux.screen(boss), lambda: tmux.screen(boss))
+    assert re.findall("Run there: postman exec (.*)", tmux.screen(boss)) == ["worker", "boss"]
 
 
 def test_the_demo_makes_the_round_trip_with_one_refused_send_and_leaves_nothing(project, tmux, monkeypatch):

@@ -65,6 +65,15 @@ def test_bind_moves_a_role_and_the_pane_that_had_it_does_not_take_it_back(projec
     assert sender(project) == "reviewer"
 
 
+def test_binding_a_pane_to_human_frees_it_of_its_role(project, tmux, enter):
+    pane = tmux.pane("worker")
+    assert seats(project) == {"worker": pane}
+    assert "has no role now" in project("bind", "human", "--pane", pane).out
+    assert seats(project) == {}
+    enter(pane)
+    assert "cannot tell who you are" in project("pop", code=2).err
+
+
 def test_mistakes_in_bind_and_start_name_their_cause(project, tmux):
     assert "it is not running" in project("start", "--session", "work", code=2).err
     pane = tmux.pane("notes")

@@ -24,7 +24,8 @@ def claudes_screen():
     if mode == "dialog":
         return "Do you want to proceed?\r\n ❯ 1. Yes\r\n   2. No\r\n Esc to cancel"
     said = "● API Error: 429 rate limited" if "limited" in quirks else "● Hello"
-    return f"{said}\r\n{'─' * 80}\r\n❯\xa0{text}\x1b7\r\n{'─' * 80}\r\n  ? for shortcuts\x1b8"
+    footer = "esc to interrupt" if mode == "busy" else "? for shortcuts"
+    return f"{said}\r\n{'─' * 80}\r\n❯\xa0{text}\x1b7\r\n{'─' * 80}\r\n  {footer}\x1b8"
 
 
 def draw():

@@ -17,6 +17,12 @@ class StandIn:
         script = Path(__file__).with_name("agent.py")
         self.command = shlex.join([sys.executable, "-IS", str(script), str(self.folder), *quirks])
 
+    def called(self, name):
+        """Run under that name, as tmux and ps see it."""
+        (self.folder / name).symlink_to(os.path.realpath(sys.executable))
+        self.command = shlex.join([str(self.folder / name), *shlex.split(self.command)[1:]])
+        return self
+
     def open(self, tmux, title="worker", **where):
         self.pane = tmux.pane(title, f"exec {self.command}", **where)
         until(lambda: tmux.screen(self.pane).strip(), "the stand-in to start")

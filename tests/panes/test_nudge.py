@@ -1,11 +1,15 @@
+import os
+import shlex
+import sys
 import time
 from types import SimpleNamespace
 
 import pytest
 
 from postman.panes import nudge
+from postman.panes.jobs import takes_commands
 from postman.panes.nudge import MAIL, Nudge
-from postman.panes.occupant import USUAL_PROMPT, look, read_plain, takes_commands
+from postman.panes.occupant import USUAL_PROMPT, look, read_plain
 from postman.panes.screen import View, capture
 from postman.panes.server import Server
 from postman.runtimes.screen import Screen
@@ -119,6 +123,42 @@ def test_a_prompt_need_not_end_in_a_space(tmux, shown, prompt):
     shows(tmux, pane, f"got {MAIL}")
 
 
+@pytest.mark.parametrize("draft", ["x" * 78 + "div>", "作" * 39 + "業 >"])
+def test_a_long_draft_whose_last_row_looks_like_a_prompt_is_left_alone(tmux, agent, draft):
+    tmux("send-keys", "-t", agent.pane, "-l", draft)
+    shows(tmux, agent.pane, draft)
+    assert send(tmux, agent.pane) == "held"
+    assert agent.keys == draft
+
+
+def test_nothing_is_added_to_a_password(tmux):
+    pane = tmux.pane("a", """exec sh -c 'stty -echo; printf "> "; read line; echo "got $line."; exec cat'""")
+    shows(tmux, pane, ">")
+    assert send(tmux, pane) == "hidden"
+    tmux.type(pane, "secret")
+    shows(tmux, pane, "got secret.")
+
+
+def test_a_shell_behind_a_wrapper_with_a_terminal_of_its_own_is_not_typed_into(tmux, tmp_path):
+    (tmp_path / "script").symlink_to(os.path.realpath(sys.executable))
+    pane = tmux.pane("a", f"""PS1='> ' exec {tmp_path}/script -ISc 'import pty; pty.spawn("sh")'""")
+    shows(tmux, pane, ">")
+    assert send(tmux, pane) == "held"
+
+
+@pytest.mark.parametrize("program", ["claude", "ssh"])
+def test_wake_type_gives_no_enter_to_a_working_cli_behind_a_script_or_ssh(tmux, tmp_path, program):
+    agent = StandIn(tmp_path, "claude", "busy").called(program)
+    agent.command = shlex.join(["sh", "-c", f"{agent.command}; sleep 100"])
+    agent.open(tmux)
+    shows(tmux, agent.pane, "esc to interrupt")
+    assert send(tmux, agent.pane) == "held"
+    assert agent.keys == ""
+    agent.order("idle")
+    shows(tmux, agent.pane, "shortcuts")
+    assert send(tmux, agent.pane, prompt=None if program == "claude" else "") == "submitted"
+
+
 def test_a_pane_without_wake_type_is_not_typed_into(tmux, agent):
     assert send(tmux, agent.pane, prompt=None) == "held"
 
@@ -128,7 +168,7 @@ def test_a_pane_that_changed_after_the_last_look_gets_nothing(tmux, agent, monke
         agent.order("dialog")
         shows(tmux, agent.pane, "Allow")
 
-    monkeypatch.setattr(nudge, "_has_unread_input", open_a_dialog)  # the last step before the paste
+    monkeypatch.setattr(nudge, "_hindrance", open_a_dialog)  # the last step before the paste
     assert send(tmux, agent.pane) == "held"
     assert agent.keys == ""
 

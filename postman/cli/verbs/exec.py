@@ -17,6 +17,8 @@ def exec_(call: Call, node: str, agent: str | None, fresh: bool) -> None:
 
     office = call.office
     member = caller.in_own_pane(office)
+    if parse(node, office.team).node == "human":
+        raise binding.no_such_member(office, parse(node, office.team))
     if not member or member != parse(node, office.team):
         member, _ = binding.bind(office, node, None, running.named_team(call))
     lifecycle.require_trust(office, member)

@@ -1,18 +1,16 @@
-"""Waking. tmux can be slow or stuck, so this duty only tends the thread that talks to it."""
+"""Waking. tmux can be slow, so this duty only tends the thread that talks to it."""
 
 import threading
 import time
 from collections.abc import Callable
+from math import inf
 
 from postman.daemon.duties import Duty
 from postman.daemon.waking.waker import POLL, Waker
 from postman.office.office import Office
-from postman.store import problems
 from postman.store.address import MAIN
-from postman.store.problems import Trouble
 
-STUCK = 15.0
-TMUX_IS_STUCK = Trouble("not_woken", "mail is stored, but nobody is woken: tmux does not answer")
+PATIENCE = 15.0
 BREATH = 0.02  # under a flood of mail, one round serves many rings
 
 
@@ -23,24 +21,21 @@ class Wake(Duty):
         super().__init__(office, stir)
         self._woken, self._ready, self._ending = threading.Event(), threading.Event(), threading.Event()
         self._fault: Exception | None = None
-        self._heard = time.monotonic()
         own = Office(office.place, MAIN, door="daemon", clock=self.store.now)
         self._thread = threading.Thread(target=self._serve, args=[own], daemon=True)
         self._thread.start()
-        self._ready.wait(STUCK)  # so that a daemon that is ready has seen its panes
+        self._ready.wait(PATIENCE)  # so that a daemon that is ready has seen its panes
 
     def tick(self, now: float) -> float:
         self._woken.set()
         if self._fault:
             raise self._fault.with_traceback(None)
-        stuck = time.monotonic() - self._heard > STUCK
-        problems.report(self.store, "wake/tmux", [TMUX_IS_STUCK] if stuck else [])
-        return POLL if stuck else STUCK
+        return inf
 
     def close(self) -> None:
         self._ending.set()
         self._woken.set()
-        self._thread.join(STUCK)
+        self._thread.join(PATIENCE)
 
     def _serve(self, office: Office) -> None:
         with office:
@@ -48,7 +43,6 @@ class Wake(Duty):
             while not self._ending.is_set():
                 self._woken.clear()
                 pause = self._round(waker)
-                self._heard = time.monotonic()
                 self._ready.set()
                 time.sleep(BREATH if self._woken.is_set() else 0)
                 self._woken.wait(pause)

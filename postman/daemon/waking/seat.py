@@ -6,11 +6,10 @@ from math import inf
 from postman.chart.model import Profile
 from postman.daemon.waking.pace import Pace
 from postman.office.lifecycle import is_launching
-from postman.panes import nudge
+from postman.panes import jobs, nudge
 from postman.panes.occupant import Occupant, look
 from postman.panes.roster import Pane
 from postman.panes.screen import View
-from postman.runtimes import known
 from postman.runtimes.screen import Reading
 from postman.store.address import Address
 from postman.text import one_line
@@ -49,11 +48,12 @@ class Seat:
 
     def see(self, view: View, now: float) -> None:
         screen, was = view.screen, self.occupant
-        self.occupant, self.held = look(view, self.prompt), view.held
+        job, was_launching = jobs.foreground(screen.pid)[0], self.launching
+        self.launching = is_launching(job.argv)
+        self.occupant, self.held = look(view, None if self.launching else self.prompt), view.held
         reading, runtime = self.occupant
-        if (self.gone, runtime) != (was.reading.state == "gone", was.runtime) or self.launching:
+        if (self.gone, runtime) != (was.reading.state == "gone", was.runtime) or was_launching:
             self.arrived, self.understood = now, False
-        self.launching = not (self.understood or self.gone) and is_launching(known.foreground(screen.pid))
         if reading.state == "limited" and self.limited_at is None:
             self.limited_at = now if self.understood else -inf  # a failure of unknown age is tried at once
         elif reading.state in ("ready", "gone") or reading.working:
@@ -63,7 +63,7 @@ class Seat:
         if self.gone:
             self.token, self.was_vacant = "", True
         elif runtime or self.understood or (self.pane.made and self.profile.command and not self.launching):
-            self._occupied(f"{self.pane.server},{self.pane.id},{known.leader(screen.pid)}", bool(runtime))
+            self._occupied(f"{self.pane.server},{self.pane.id},{job.pid}", bool(runtime))
         rows = [row for row in screen.filled() if not row.startswith("Pane is dead")]
         self.last_words = one_line(rows[-1], 80) if screen.dead and rows else ""
 
@@ -98,8 +98,10 @@ class Seat:
             return "starting", ""
         if runtime:
             return "unknown", "its screen is not understood"
-        if self.prompt is not None:
+        if self.prompt:
             return "unknown", "its `prompt` has not shown"
+        if self.prompt is not None:
+            return "unknown", "it shows no prompt such as `>`; set `prompt`"
         if self.profile.wake == "off":
             return "unknown", "waking is off"
         return "unknown", f"{one_line(self.pane.command, 30)} is no known agent CLI, and has no `wake: type`"

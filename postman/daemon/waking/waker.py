@@ -28,6 +28,7 @@ GLIMPSE = 0.2  # between looks at a pane that is starting, or that fresh mail ca
 EAGER = 10.0  # for how long; after that the roster's activity is soon enough
 UNREADABLE_FOR, KEPT_OUT_FOR = 3.0, 60.0  # before status calls the wait a problem
 FAILURES = {
+    "hidden": "it hides what is typed, as for a password",
     "no_echo": "the nudge did not show in its composer",
     "ignored": "the nudge is in its composer, but the submit key was ignored",
 }

@@ -1,11 +1,10 @@
 import os
 import signal
-import sys
-from pathlib import Path
 
 import pytest
 
 from postman.office import lifecycle
+from postman.panes import server
 from postman.panes.nudge import CARRY_ON, MAIL
 from postman.store import events
 from tests.panes.stand_in import StandIn
@@ -122,6 +121,23 @@ def test_when_tmux_fails_status_says_stored_but_not_woken(rig, monkeypatch):
         rig.settle()
     assert "nobody is woken" in rig.problem("not_woken")
     assert rig.row().state == "unknown"
+    rig.until(lambda: agent.lines == [MAIL] and not rig.problem("not_woken"))
+
+
+def test_a_frozen_tmux_hangs_no_command_and_the_mail_is_announced_when_it_thaws(rig, tmux, monkeypatch):
+    agent, pid = rig.agent(), int(tmux("display-message", "-p", "#{pid}"))
+    rig.reaches("idle")
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(server, "PATIENCE", 0.1)
+            rig.send()
+            rig.settle()
+        assert "tmux does not answer" in rig.problem("not_woken")
+        assert rig.row().state == "unknown"
+        assert "tmux does not answer" in rig.project("down", code=1).err
+    finally:
+        os.kill(pid, signal.SIGCONT)
     rig.until(lambda: agent.lines == [MAIL] and not rig.problem("not_woken"))
 
 
@@ -262,10 +278,7 @@ def test_restart_brings_an_agent_back_three_times_an_hour(rig, project):
 def claude(rig, tmux, tmp_path):
     """A program called claude, started by hand, that draws Claude Code's screens."""
     rig.agent(title="other")
-    (tmp_path / "claude").symlink_to(os.path.realpath(sys.executable))
-    agent = StandIn(tmp_path, "claude")
-    agent.command = agent.command.replace(sys.executable, str(Path(tmp_path, "claude")))
-    agent.open(tmux)
+    agent = StandIn(tmp_path, "claude").called("claude").open(tmux)
     rig.reaches("idle")
     return agent
 
