@@ -42,6 +42,7 @@ class Outgoing(NamedTuple):
     text: str
     place: Conversation  # with no anchor, it starts a conversation
     done: int  # how many of its parts an earlier attempt got out
+    unsure: bool  # the next part was posted, and no answer came
 
 
 def read(fields: Fields, port: int, api_url: str) -> Settings:
@@ -69,7 +70,8 @@ def hear(office: Office, own: Settings, place: Conversation, text: str, key: str
         )
         return
     draft = Draft(by, storable(text), key=key)
-    if keys.used(store, draft):
+    refused = draft._replace(key=f"{key} refused")  # `dead retry` must find the key itself unused
+    if keys.used(store, draft) or keys.used(store, refused):
         return
     # Kept first, so that however soon the answer comes, it knows where to go.
     place = place._replace(thread=place.thread or new_id("m"), at=store.now())
@@ -80,7 +82,7 @@ def hear(office: Office, own: Settings, place: Conversation, text: str, key: str
     except (BadInput, Refused) as refusal:
         reason = for_outsiders(office.acting_as(by.address, by.door), refusal, draft.to).message
         with store.transaction():
-            keys.keep(store, draft, Receipt([]))
+            keys.keep(store, refused, Receipt([]))
             notice = {"text": f"Not delivered: {reason}", "thread": place.thread}
             outbox.put(store, place.door, place.who, "", notice)
 
@@ -114,13 +116,18 @@ def outgoing(store: Store, own: Settings, parcel: Parcel) -> Outgoing:
     thread = message.thread if message else payload["thread"]
     new = Conversation(parcel.door, user or own.escalate_to, "", parcel.destination, thread)
     place = conversations.holding(store, thread, parcel.destination) or new
-    return Outgoing(_text(store, message) if message else payload["text"], place, payload.get("done", 0))
+    text = _text(store, message) if message else payload["text"]
+    return Outgoing(text, place, payload.get("done", 0), payload.get("unsure", False))
+
+
+def note(store: Store, parcel: Parcel, done: int, unsure: bool) -> None:
+    outbox.note(store, parcel, (parcel.payload or {}) | {"done": done, "unsure": unsure})
 
 
 def got_out(store: Store, parcel: Parcel, done: int, *places: Conversation) -> None:
     """A retry repeats no part that went, and an answer to any of `places` joins the thread."""
     with store.transaction():
-        outbox.note(store, parcel, (parcel.payload or {}) | {"done": done, "posting": False})
+        note(store, parcel, done, unsure=False)
         for place in places:
             conversations.keep(store, place._replace(at=store.now()))
 

@@ -1,18 +1,19 @@
 """What the daemon hands to a door.
 
-A door is the module `postman.doors.NAME`. Importing it needs no extra, and it has two functions:
+A door is the module `postman.doors.NAME`. Importing it needs no extra, and it has these functions:
 
     problems(chart) -> list[Problem]   faults in its settings, for `check`
     serve(gate) -> None                runs in a thread of its own until `gate.stopping` is set
+    drain(gate) -> None                optional, and likewise: sends what waits in the outbox
 
-If `serve` raises, status shows why and the daemon starts it again after a while.
+If either raises, status shows why and the daemon starts it again after a while. The other carries on.
 """
 
 import importlib
 import logging
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from types import ModuleType
@@ -26,6 +27,8 @@ from postman.office.office import Office
 from postman.office.place import Place
 from postman.store.address import MAIN
 from postman.text import one_line
+
+IMPORTING = threading.Lock()  # two threads in one SDK's circular imports could each see half of it
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ def configured(chart: Chart) -> dict[str, Mapping[str, Any]]:
 
 def door(name: str) -> ModuleType:
     return importlib.import_module(f"postman.doors.{name}")
+
+
+def jobs(name: str) -> list[Callable[[Gate], None]]:
+    return [getattr(door(name), job) for job in ("serve", "drain") if hasattr(door(name), job)]
 
 
 def problems(chart: Chart) -> list[Problem]:

@@ -11,7 +11,6 @@ import uvicorn
 
 from postman.doors.gate import Gate, hush
 from postman.doors.guard import Guard
-from postman.doors.port import bind
 
 T = TypeVar("T")
 
@@ -30,7 +29,7 @@ class _Server(uvicorn.Server):
             connection.transport.abort()  # blocked callers would hold up the stop; their requests stand
 
 
-def listen(gate: Gate, guard: Guard, bound: socket.socket | None = None) -> None:
+def listen(gate: Gate, guard: Guard, bound: socket.socket) -> None:
     """Serve the guarded app until the gate closes."""
     hush("uvicorn", "asyncio", "sse_starlette")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -50,8 +49,7 @@ def listen(gate: Gate, guard: Guard, bound: socket.socket | None = None) -> None
     )
     server = _Server(config)
     server.gate = gate
-    with bound or bind(guard.listener) as listening:
-        server.run([listening])
+    server.run([bound])
 
 
 async def unless(hang_up: Awaitable[object], work: Awaitable[T]) -> T | None:

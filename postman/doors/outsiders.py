@@ -10,6 +10,11 @@ from postman.mail.message import Message
 from postman.office.office import Office
 from postman.text import one_line
 
+WITHOUT_FLAGS = {
+    "empty_body": "the message is empty",
+    "body_too_large": "the body is over the limit of 8 MiB",
+}
+
 
 def reachable(office: Office) -> dict[str, Node]:
     """The agents that the caller may write to, by the name to write."""
@@ -38,4 +43,5 @@ def for_outsiders(office: Office, error: PostmanError, to: Sequence[str] = ()) -
         return Refused(
             "unknown_node", f"there is no node {asked or 'of that name'}; you may write to {names}"
         )
-    return type(error)(error.code, error.message.partition("\nThe text is kept as dead letter")[0])
+    words = WITHOUT_FLAGS.get(error.code) or error.message.partition("\nThe text is kept as dead letter")[0]
+    return type(error)(error.code, words.replace(" with --to;", ";"))

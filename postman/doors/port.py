@@ -3,11 +3,12 @@
 import os
 import socket
 
+from postman.doors.gate import Gate
 from postman.doors.settings import Listener
 from postman.errors import MachineFault
 
 
-def bind(listener: Listener) -> socket.socket:
+def bind(gate: Gate, listener: Listener) -> socket.socket:
     family = socket.AF_INET6 if ":" in listener.host else socket.AF_INET
     try:
         listening = socket.create_server((listener.host, listener.port), family=family, backlog=1024)
@@ -19,4 +20,5 @@ def bind(listener: Listener) -> socket.socket:
         ) from None
     # Callers' sockets inherit it. Without it a body waits 40 ms for its headers to be acknowledged.
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    gate.opened.set()
     return listening

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from socket import socket
 from typing import Any
 
 from starlette.datastructures import Headers
@@ -20,6 +21,7 @@ from postman.office.office import Office
 def listen(
     gate: Gate,
     own: chat.Settings,
+    bound: socket,
     signed: Callable[[Headers, bytes], bool],
     take: Callable[[Office, Any], object],
 ) -> None:
@@ -38,4 +40,4 @@ def listen(
         await response(scope, receive, send)
 
     with Desk(gate.open_office) as desk:
-        http.listen(gate, Guard(app, own.listener, signed=signed, limit=chat.REQUEST_LIMIT))
+        http.listen(gate, Guard(app, own.listener, signed=signed, limit=chat.REQUEST_LIMIT), bound)

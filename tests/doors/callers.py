@@ -14,7 +14,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from postman.doors.gate import Gate, configured, door
+from postman.doors.gate import Gate, configured, jobs
 from tests.doors import serving
 from tests.project import POSTMAN, TEAM
 from tests.waiting import until
@@ -49,11 +49,12 @@ class Doors:
         """Run one door in this process, which is quicker than a daemon."""
         office = self.project.office()
         gate = Gate(name, office.place, configured(office.trusted)[name])
-        thread = threading.Thread(target=door(name).serve, args=[gate], daemon=True)
-        thread.start()
-        self._running.append((gate, thread))
-        until(lambda: serving.listening(self.ports[name]) or not thread.is_alive(), f"the {name} door")
-        assert thread.is_alive()
+        threads = [threading.Thread(target=job, args=[gate], daemon=True) for job in jobs(name)]
+        for thread in threads:
+            thread.start()
+            self._running.append((gate, thread))
+        until(lambda: gate.opened.is_set() or not threads[0].is_alive(), f"the {name} door")
+        assert all(thread.is_alive() for thread in threads)
 
     def close(self):
         self.web.close()

@@ -75,7 +75,8 @@ class Slack(Service):
             "ts": f"1700.{number}",
             "text": text,
         } | fields
-        return {"type": "event_callback", "event_id": f"Ev{number}", "event": event}
+        bot = {"user_id": "UBOT", "is_bot": True}
+        return {"type": "event_callback", "event_id": f"Ev{number}", "event": event, "authorizations": [bot]}
 
     def follow_up(self, first, text):
         return self.say(text, thread_ts=first["event"]["ts"])
@@ -89,8 +90,11 @@ class Slack(Service):
         if seen.path == "/apps.connections.open":
             return 200, {}, {"ok": bool(self.socket_url), "url": self.socket_url, "error": "invalid_auth"}
         assert seen.headers["Authorization"] == f"Bearer {SECRETS['CHAT_TOKEN']}"
-        if seen.path.startswith("/conversations.replies"):
-            parent = dict(parse_qsl(seen.body.decode() or seen.path.partition("?")[2]))["ts"]
+        if seen.path.startswith("/conversations.open"):
+            user = dict(parse_qsl(seen.body.decode() or seen.path.partition("?")[2]))["users"]
+            return 200, {}, {"ok": True, "channel": {"id": user.replace("U", "D")}}
+        if seen.path.startswith(("/conversations.replies", "/conversations.history")):
+            parent = dict(parse_qsl(seen.body.decode() or seen.path.partition("?")[2])).get("ts")
             return (
                 200,
                 {},
@@ -143,7 +147,7 @@ class Line(Service):
             return self.failures.pop(0)
         once = seen.json.get("replyToken") or seen.headers["X-Line-Retry-Key"]
         if any(post["once"] == once for post in self.posts):
-            return 400 if "replyToken" in seen.json else 409
+            return (400, {}, {"message": "Invalid reply token"}) if "replyToken" in seen.json else 409
         self.posts.append(seen.json | {"once": once})
         if self.lose_answers:
             self.lose_answers -= 1

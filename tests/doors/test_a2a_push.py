@@ -94,7 +94,27 @@ def test_configs_are_kept_listed_and_deleted_and_an_old_client_is_pushed_its_own
     assert doors.rpc("GetTaskPushNotificationConfig", config)["code"] == -32001
     old = {"taskId": id, "pushNotificationConfig": {"url": f"{webhook.url}/old"}}
     doors.rpc("tasks/pushNotificationConfig/set", old, version="")
+    found = doors.rpc("tasks/pushNotificationConfig/get", {"id": id}, version="")
+    assert found["pushNotificationConfig"]["url"] == f"{webhook.url}/old"
     doors.answer()
     until(lambda: len(webhook.seen) == 2, "two pushes")
     seen = [(each.path, each.json["kind"], each.json["status"]["state"]) for each in webhook.seen]
     assert seen == [("/old", "task", "working"), ("/old", "task", "completed")]
+
+
+def test_a_new_token_loses_no_waiting_push_and_a_retry_hears_the_end_again(doors, project, recorder):
+    webhook = recorder(lambda seen: 200 if seen.headers["X-A2A-Notification-Token"] == "new" else 503)
+    doors.draw(a2a=f"push: ['{webhook.url}']").serve("a2a")
+
+    def send(token):
+        config = {"taskPushNotificationConfig": {"url": webhook.url, "token": token}}
+        return doors.task(messageId="one", configuration=config)["id"]
+
+    id = send("old")
+    project.office("messenger").reply(id, "Done")
+    doors.rpc("CreateTaskPushNotificationConfig", {"taskId": id, "url": webhook.url, "token": "new"})
+    until(lambda: not outbox.queues(project.office().store), "the outbox to empty")
+    assert (states(webhook)[-1], webhook.seen[-1].headers["X-A2A-Notification-Token"]) == ("COMPLETED", "new")
+    webhook.seen.clear()
+    assert send("new") == id
+    until(lambda: states(webhook) == ["COMPLETED"], "the end to be pushed again")

@@ -1,3 +1,4 @@
+import socket
 import threading
 
 import pytest
@@ -96,6 +97,8 @@ def test_a_remote_agents_result_fills_the_slot(doors, project, sdk_agent):
     assert asker.ask("partner", "fail").status == "cancelled"
     assert "failed: Out of paper" in doors.take("orchestrator").body
     assert project.json("status")["open_count"] == 0
+    asker.send("partner", "fail")
+    assert "failed: Out of paper" in doors.take("orchestrator").body
 
 
 def test_a_remote_task_outlives_a_crash_and_is_cancelled_with_its_request(project, other_office):
@@ -136,6 +139,17 @@ def test_an_asker_is_told_when_the_remote_agent_cannot_be_had_and_a_retry_asks_a
     assert doors.take("orchestrator").kind == "answer"
 
 
+def test_tasks_go_out_though_the_doors_own_port_is_taken(doors, project, other_office):
+    remotes = "remotes: [{node: partner, token_env: ANN_TOKEN}]"
+    doors.draw(EDGES, a2a=remotes, partner=f"a2a_url: {other_office.a2a_url}")
+    with socket.create_server(("127.0.0.1", doors.ports["a2a"])):
+        project.start_daemon()
+        project.office("orchestrator").send("partner", "Job", reply_required=True)
+        other_office.answer()
+        assert doors.take("orchestrator").body == "Done"
+        assert "the a2a door is down: cannot listen" in project.problems()["door"]
+
+
 def test_a_card_cannot_send_the_token_elsewhere(doors, project, recorder):
     elsewhere = recorder()
     interfaces = [{"url": elsewhere.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}]
@@ -158,8 +172,9 @@ def test_a_remote_agent_that_falls_silent_shows_in_status_and_ends_the_wait(door
         return (200, {}, result) if seen.json["method"] == "SendMessage" else 500
 
     partner = recorder(answer)
-    doors.draw(EDGES, a2a="give_up: 5s", partner=f"a2a_url: {partner.url}").start_daemon()
+    doors.draw(EDGES, partner=f"a2a_url: {partner.url}").start_daemon()
     project.office("orchestrator").send("partner", "Job", reply_required=True)
     until(lambda: "no word from the remote agent partner" in project.problems().get("door", ""), "a problem")
+    doors.draw(EDGES, a2a="give_up: 0.1", partner=f"a2a_url: {partner.url}")
     assert "HTTP 500" in doors.take("orchestrator").body
     until(lambda: "door" not in project.problems(), "the problem to go")

@@ -1,6 +1,7 @@
 """Slack and LINE, through the real daemon and the real client code."""
 
 import json
+import socket
 from contextlib import closing
 
 import pytest
@@ -75,6 +76,8 @@ def test_a_refusal_goes_back_to_the_person_once_and_the_text_is_kept(project, se
     service.send(service.say("@worker skip the queue"))
     assert f"{service.name}/U1 has no route to worker" in service.heard(1)[0]
     assert [each["body"] for each in project.json("dead", "list")["dead_letters"]] == ["skip the queue"]
+    project("dead", "retry", project.json("dead", "list")["dead_letters"][0]["id"], "--to", "messenger")
+    assert [each["body"] for each in inbox(project)] == ["skip the queue"]
 
 
 def test_mail_outlasts_429_and_5xx_in_order_and_waits_as_told(project, service):
@@ -135,6 +138,31 @@ def test_a_request_in_flight_at_a_kill_is_answered_once(project, service):
     assert inbox(project) == []
 
 
+def test_a_first_post_whose_answer_is_lost_appears_once(project, service):
+    service.say("Go")
+    service.lose_answers = 1
+    reply(project, inbox(project)[0]["id"], "done")
+    until(lambda: not project.json("status")["outbox"], "the outbox to empty")
+    service.lose_answers = 1
+    project("send", "--as", "messenger", "--to", f"{service.name}/U2", "--reply-required", "-m", "May I?")
+    until(lambda: not project.json("status")["outbox"], "the outbox to empty")
+    assert service.texts() == ["messenger: done", "messenger (asks): May I?"]
+    where = {"channel": "D2", "thread_ts": "1800.1"} if service.name == "slack" else {}
+    service.say("Yes", user="U2", **where)
+    assert [each["kind"] for each in inbox(project)] == ["answer"]
+
+
+@pytest.mark.parametrize("kind", [Slack, Line])
+def test_mail_leaves_though_the_doors_port_is_taken(project, recorder, kind):
+    service = kind(recorder)
+    with socket.create_server(("127.0.0.1", service.port)):
+        project.draw(settings=f"doors:\n{service.settings()}")
+        start(project)
+        project("send", "--as", "messenger", "--to", f"{service.name}/U1", "-m", "news")
+        assert service.heard(1) == ["messenger: news"]
+        assert "already in use" in until(lambda: project.problems().get("door"), "the door's fault")
+
+
 def test_an_escalation_goes_to_the_channel(project, service):
     project("send", "--as", "human", "--reply-required", "--due", "0", "-m", "Ship it")
     assert "Ship it" in service.heard(1)[0]
@@ -150,7 +178,9 @@ def test_slack_events_of_every_other_kind(project, recorder):
     slack.say("edited", channel_type="im", subtype="message_changed")
     for kind in ("message", "app_mention", "message"):
         slack.say("<@UBOT> a &lt; b &amp; see <https://example.com/|it>", type=kind, ts="1700.99")
-    assert [each["body"] for each in inbox(project)] == ["a < b & see https://example.com/"]
+    slack.say("<@U2> is away, <@UBOT>", type="app_mention")
+    bodies = [each["body"] for each in inbox(project)]
+    assert bodies == ["a < b & see https://example.com/", "<@U2> is away, <@UBOT>"]
 
     project("send", "--as", "messenger", "--to", "slack", "--reply-required", "-m", "May I deploy?")
     slack.heard(1)
@@ -165,15 +195,15 @@ def test_socket_mode_stores_before_it_acknowledges_and_follows_a_recycled_connec
     project.draw(settings=f"doors:\n{slack.settings()}")
     start(project)
     assert "invalid_auth" in until(lambda: project.problems().get("door"), "the door's fault", 90)
-    with closing(SlackSocket()) as socket:
-        slack.socket_url = socket.url
+    with closing(SlackSocket()) as link:
+        slack.socket_url = link.url
         payload = slack.event("Over the socket")
         for number in (1, 2):
-            until(lambda count=number: len(socket.connections) == count, "a connection", 90)
-            socket.push({"type": "events_api", "envelope_id": f"e{number}", "payload": payload})
-            until(lambda id=f"e{number}": id in socket.acknowledged, "the acknowledgement")
+            until(lambda count=number: len(link.connections) == count, "a connection", 90)
+            link.push({"type": "events_api", "envelope_id": f"e{number}", "payload": payload})
+            until(lambda id=f"e{number}": id in link.acknowledged, "the acknowledgement")
             assert project.json("status")["open_count"] == 1
-            socket.push({"type": "disconnect", "reason": "refresh_requested"})
+            link.push({"type": "disconnect", "reason": "refresh_requested"})
         reply(project, inbox(project)[0]["id"], "Heard")
         assert slack.heard(1) == ["messenger: Heard"]
 
@@ -190,10 +220,11 @@ def test_line_threads_follow_quotes_and_an_empty_event_list_is_normal(project, r
     line.heard(1)
     until(lambda: not project.json("status")["outbox"], "the post to be noted")
     project.office().store.run("UPDATE conversations SET at = at - 3600")
-    line.say("Something new")
+    line.say("@Bot🤖 Something new", mention={"mentionees": [{"index": 0, "length": 6, "isSelf": True}]})
     line.say("About that", quotedMessageId="out1")
     new, quoting = inbox(project)
     assert (new["thread"], quoting["thread"]) == (new["id"], first["id"])
+    assert new["body"] == "Something new"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Keeping each trusted door running in a thread. One that fails shows in status and stops nothing else."""
+"""Keeping each trusted door running in its threads. One that fails shows in status and stops nothing else."""
 
 import logging
 import threading
@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from postman.daemon.duties import Duty
-from postman.doors.gate import Gate, cause_of, configured, door
+from postman.doors.gate import Gate, cause_of, configured, jobs
 from postman.mail import exits
 from postman.office.office import Office
 from postman.store import problems
@@ -18,14 +18,14 @@ log = logging.getLogger("postman")
 RETRY = 5.0
 STEADY = 2.0  # a door that has run this long has got over its last fault
 CLOSING_TIME = 10.0
-CALLED_AT_ONCE = ("mcp", "a2a")  # a script calls these as soon as `postman start` returns
-OPENING_TIME = 2.0
+OPENING_TIME = 2.0  # a script calls a door as soon as `postman start` returns
 
 
 class Keeper(threading.Thread):
-    def __init__(self, gate: Gate, stir: Callable[[], None]) -> None:
+    def __init__(self, gate: Gate, job: Callable[[Gate], None], stir: Callable[[], None]) -> None:
         super().__init__(name=f"door {gate.name}", daemon=True)
         self.gate = gate
+        self.job = job
         self.stir = stir
         self._fault = ""
         self._serving_since: float | None = None
@@ -39,7 +39,7 @@ class Keeper(threading.Thread):
         while not self.gate.stopping.is_set():
             self._serving_since = time.monotonic()
             try:
-                door(self.gate.name).serve(self.gate)
+                self.job(self.gate)
             except BaseException as error:  # uvicorn raises SystemExit
                 fault = cause_of(error)
                 if fault != self._fault:
@@ -56,7 +56,7 @@ class Doors(Duty):
 
     def __init__(self, office: Office, stir: Callable[[], None]) -> None:
         super().__init__(office, stir)
-        self._keepers: dict[str, Keeper] = {}
+        self._keepers: list[Keeper] = []
 
     def tick(self, now: float) -> float:
         chart = self.office.trusted
@@ -65,29 +65,29 @@ class Doors(Duty):
             for name, settings in configured(chart).items()
             if name not in exits.CHAT or exits.is_local(self.store, chart, chart.node(MAIN, name))
         }
-        for name, keeper in list(self._keepers.items()):
-            if wanted.get(name) != keeper.gate.settings:
+        for keeper in self._keepers:
+            if wanted.get(keeper.gate.name) != keeper.gate.settings:
                 keeper.gate.stopping.set()
-            if not keeper.is_alive():  # only now is its port free
-                del self._keepers[name]
-        for name in wanted.keys() - self._keepers.keys():
-            self._keepers[name] = Keeper(Gate(name, self.office.place, wanted[name]), self.stir)
-            self._keepers[name].start()
-            if name in CALLED_AT_ONCE:
-                self._keepers[name].gate.opened.wait(OPENING_TIME)
-        faults = {name: keeper.fault for name, keeper in self._keepers.items() if keeper.fault}
-        problems.report(
-            self.store,
-            "doors",
-            [Trouble("door", f"the {name} door is down: {faults[name]}") for name in faults],
-        )
-        closing = any(keeper.gate.stopping.is_set() for keeper in self._keepers.values())
+        self._keepers = [each for each in self._keepers if each.is_alive()]  # only now is its port free
+        for name in wanted.keys() - {each.gate.name for each in self._keepers}:
+            gate = Gate(name, self.office.place, wanted[name])
+            for job in jobs(name):
+                self._keepers.append(Keeper(gate, job, self.stir))
+                self._keepers[-1].start()
+                gate.opened.wait(0 if name == exits.RELAY else OPENING_TIME)
+        faults = [
+            Trouble("door", f"the {each.gate.name} door is down: {fault}")
+            for each in self._keepers
+            if (fault := each.fault)
+        ]
+        problems.report(self.store, "doors", faults)
+        closing = any(each.gate.stopping.is_set() for each in self._keepers)
         return 0.1 if closing else 1.0 if faults else float("inf")
 
     def close(self) -> None:
-        for keeper in self._keepers.values():
+        for keeper in self._keepers:
             keeper.gate.stopping.set()
-        for keeper in self._keepers.values():
+        for keeper in self._keepers:
             keeper.join(CLOSING_TIME)
 
 

@@ -1,14 +1,16 @@
 """The A2A door: the office as an agent for outside callers, and nodes that are remote agents themselves."""
 
-from contextlib import nullcontext
 from typing import NamedTuple
 
 from postman.chart.fields import Fields
 from postman.chart.model import Chart, Problem
 from postman.doors import settings
-from postman.doors.gate import Gate, hush, require, secret
+from postman.doors.courier import Courier
+from postman.doors.gate import IMPORTING, Gate, hush, require, secret
 from postman.doors.port import bind
+from postman.office.office import Office
 from postman.store.address import fold
+from postman.store.outbox import Parcel
 
 PORT = 8732
 TIMEOUT = 600.0
@@ -57,18 +59,34 @@ def problems(chart: Chart) -> list[Problem]:
 
 
 def serve(gate: Gate) -> None:
+    own = _approved(gate)
+    if not own.callers:
+        gate.opened.set()
+        gate.stopping.wait()
+        return
+    tokens = settings.Tokens.of(own.callers)
+    with bind(gate, own.listener) as bound:
+        with IMPORTING:
+            from postman.doors.a2a import web
+        web.serve(gate, own, tokens, bound)
+
+
+def drain(gate: Gate) -> None:
+    """Tasks for remote agents, and pushes to webhooks."""
+    own = _approved(gate)
+    tokens = {node: secret(variable) for node, variable in own.remotes.items()}
+    with IMPORTING:
+        from postman.doors.a2a import following, push, remote
+    remotes = remote.Remotes(tokens)
+
+    def carry(office: Office, parcel: Parcel) -> None:
+        return remotes.carry(office, parcel) if parcel.message else push.carry(office, parcel, own.push)
+
+    with Courier(gate, carry, own.give_up):
+        following.follow(gate, remotes, own.give_up)
+
+
+def _approved(gate: Gate) -> Settings:
     require("a2a", "a2a", "sse_starlette", "uvicorn")
     hush("a2a", "httpx", "httpcore")
-    own = settings.approved(gate, read)
-    tokens = settings.Tokens.of(own.callers)
-    remote_tokens = {node: secret(variable) for node, variable in own.remotes.items()}
-    with bind(own.listener) if own.callers else nullcontext() as bound:
-        gate.opened.set()
-        from postman.doors.a2a import outgoing
-
-        with outgoing.running(gate, own, remote_tokens):
-            if bound:
-                from postman.doors.a2a import web
-
-                web.serve(gate, own, tokens, bound)
-            gate.stopping.wait()
+    return settings.approved(gate, read)

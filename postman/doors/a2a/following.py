@@ -1,10 +1,8 @@
 """Asking remote agents how their tasks stand, until each is over. What to ask about is in the store."""
 
 import asyncio
-import threading
 import time
 from contextlib import suppress
-from typing import Self
 
 from a2a.types import CancelTaskRequest, GetTaskRequest
 
@@ -23,36 +21,29 @@ FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 5.0
 
 
-class Follower:
-    """Runs, in a thread of its own, for as long as the `with` block does."""
+def follow(gate: Gate, remotes: Remotes, patience: float) -> None:
+    """Returns when the gate closes."""
 
-    def __init__(self, gate: Gate, remotes: Remotes, patience: float) -> None:
-        self.desk = Desk(gate.open_office)
+    async def run(desk: Desk) -> None:
+        finding = asyncio.create_task(Follower(desk, remotes, patience).find())
+        while not (gate.stopping.is_set() or finding.done()):
+            await asyncio.sleep(0.5)
+        if finding.done():
+            finding.result()
+
+    with Desk(gate.open_office) as desk:
+        asyncio.run(run(desk))
+
+
+class Follower:
+    def __init__(self, desk: Desk, remotes: Remotes, patience: float) -> None:
+        self.desk = desk
         self.remotes = remotes
         self.patience = patience
         self._following: dict[int, asyncio.Task[None]] = {}
         self._faults: dict[int, Trouble] = {}
 
-    def __enter__(self) -> Self:
-        self.desk.__enter__()
-        self._loop = asyncio.new_event_loop()
-        self._closed = asyncio.Event()
-        self._thread = threading.Thread(target=self._run, name="a2a follower", daemon=True)
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._loop.call_soon_threadsafe(self._closed.set)
-        self._thread.join()
-        self.desk.close()
-
-    def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            finding = runner.get_loop().create_task(self._find())
-            runner.run(self._closed.wait())
-            finding.cancel()
-
-    async def _find(self) -> None:
+    async def find(self) -> None:
         while True:
             try:
                 await self._report()

@@ -95,9 +95,10 @@ class Handler(RequestHandler):
         self, params: types.TaskPushNotificationConfig, context: Context
     ) -> types.TaskPushNotificationConfig:
         def register(office: Office) -> types.TaskPushNotificationConfig:
-            slot = tasks.own(office, params.task_id)
-            push.check(params, self.settings.push)
-            return push.register(office.store, slot, params, _version(context))
+            with office.store.transaction():
+                slot = tasks.own(office, params.task_id)
+                push.check(params, self.settings.push)
+                return push.register(office.store, slot, params, _version(context))
 
         return await self._on_webhooks(context, register)
 
@@ -105,7 +106,7 @@ class Handler(RequestHandler):
         self, params: types.GetTaskPushNotificationConfigRequest, context: Context
     ) -> types.TaskPushNotificationConfig:
         for config in await self._webhooks(context, params.task_id):
-            if config.id == params.id:
+            if params.id in (config.id, ""):  # 0.3 may leave it out
                 return config
         raise errors.TaskNotFoundError("the task has no push notification config with that id")
 
@@ -138,9 +139,8 @@ class Handler(RequestHandler):
             id = intake.accept(office, params, intake.one_node(context.state["node"]))
             if webhook.url:
                 with office.store.transaction():
-                    push.register(
-                        office.store, tasks.own(office, id), webhook, _version(context), catch_up=True
-                    )
+                    slot = tasks.own(office, id)
+                    push.register(office.store, slot, webhook, _version(context), catch_up=True)
             return id
 
         return await self.desk.send(_as_caller(context, accept))
@@ -184,6 +184,8 @@ def _as_caller(context: Context, work: Callable[[Office], T]) -> Callable[[Offic
             return work(office)
         except MachineFault as fault:
             raise errors.InternalError(for_outsiders(office, fault).message) from None
+        except OSError:  # the SDK would pass its words on, with this machine's paths
+            raise errors.InternalError("the office cannot take this now; try again later") from None
         except PostmanError as error:
             raise errors.InvalidParamsError(error.message, {"code": error.code}) from None
 

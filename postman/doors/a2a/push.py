@@ -11,7 +11,8 @@ from a2a.types import TaskPushNotificationConfig as Config
 from a2a.utils.errors import InvalidParamsError, PushNotificationNotSupportedError
 from google.protobuf.json_format import MessageToDict, MessageToJson, Parse
 
-from postman.doors.a2a import dialling, tasks
+from postman.doors import dialling
+from postman.doors.a2a import tasks
 from postman.doors.courier import Undeliverable
 from postman.doors.settings import is_url
 from postman.mail import slots
@@ -55,7 +56,10 @@ def check(config: Config, allow_list: Sequence[str]) -> None:
 
 
 def register(store: Store, slot: Slot, given: Config, version: str, catch_up: bool = False) -> Config:
-    """`catch_up` reports what has happened since the request was stored, a moment ago."""
+    """`catch_up` reports what has happened since the request was stored.
+
+    A caller that sends it all again has missed something, so the end of a task is then pushed again.
+    """
     config = Config()
     config.CopyFrom(given)
     config.task_id, config.id = slot.id, given.id or slot.id
@@ -63,13 +67,14 @@ def register(store: Store, slot: Slot, given: Config, version: str, catch_up: bo
     destination = f"{slot.asker.node}'s webhook {digest}"
     with store.transaction():
         known = configs(store, slot)
-        if config in known:
+        if config in known and (slot.open or not catch_up):
             return config
         if len({config.id, *(each.id for each in known)}) > MOST_WEBHOOKS:
             raise InvalidParamsError(f"a task may have {MOST_WEBHOOKS} webhooks at most")
-        forget(store, slot, config.id)
-        row = (slot.seq, config.id, destination, version, MessageToJson(config, indent=None))
-        seq = store.insert("INSERT INTO webhooks VALUES (NULL, ?, ?, ?, ?, ?)", *row)
+        # In its old place, if it had one: pushes that wait for it know it by that.
+        seq = store.value("SELECT seq FROM webhooks WHERE task = ? AND id = ?", slot.seq, config.id)
+        row = (seq, slot.seq, config.id, destination, version, MessageToJson(config, indent=None))
+        seq = store.insert("INSERT OR REPLACE INTO webhooks VALUES (?, ?, ?, ?, ?, ?)", *row)
         if catch_up and (slot.state, slot.stage) != ("open", "unread"):
             outbox.put(store, "a2a", destination, payload=[seq, slot.state, slot.stage, slot.latest])
     return config

@@ -11,7 +11,8 @@ from a2a.types import Role, TaskState
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from a2a.utils.errors import A2AError, InternalError
 
-from postman.doors.a2a import dialling, results
+from postman.doors import dialling
+from postman.doors.a2a import results
 from postman.doors.courier import TryLater, Undeliverable
 from postman.doors.settings import LOOPBACK, is_url
 from postman.mail import message as messages

@@ -11,6 +11,7 @@ from postman.doors.a2a.parts import body_of
 from postman.errors import BadInput, Refused
 from postman.mail import keys, routes, slots, withdraw
 from postman.mail import message as messages
+from postman.mail.deliver import tell
 from postman.mail.envelope import says_blocked
 from postman.mail.message import Message
 from postman.mail.slots import Slot
@@ -91,9 +92,11 @@ def settle(office: Office, known: RemoteTask, task: types.Task) -> bool:
 def abandon(office: Office, known: RemoteTask, reason: str) -> None:
     store, chart, mail = office.store, office.trusted, known.mail
     with store.transaction():
-        if (slot := slot_of(store, mail)) and slot.open:
-            by = postman_itself(mail.sender.team)
-            withdraw.close(store, chart, by, slot, f"{mail.labels[1]} gave no answer, as {reason}")
+        slot, news = slot_of(store, mail), f"{mail.labels[1]} gave no answer, as {reason}"
+        if slot and slot.open:
+            withdraw.close(store, chart, postman_itself(mail.sender.team), slot, news)
+        elif not slot and routes.is_agent(mail.sender):
+            tell(store, chart, mail.sender, f"Failed: {mail.subject}\n\n{news}.\n", mail.id)
         _save(store, known._replace(followed=False))
 
 

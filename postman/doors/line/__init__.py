@@ -6,8 +6,9 @@ from postman.chart.fields import Fields
 from postman.chart.model import Chart, Problem
 from postman.doors import chat, settings
 from postman.doors.courier import Courier
-from postman.doors.gate import Gate, hush, require, secret
+from postman.doors.gate import IMPORTING, Gate, hush, require, secret
 from postman.doors.line import events
+from postman.doors.port import bind
 
 PORT = 8734
 API = "https://api.line.me"
@@ -24,18 +25,20 @@ def problems(chart: Chart) -> list[Problem]:
 
 
 def serve(gate: Gate) -> None:
-    require("chat", "httpx", "starlette", "uvicorn")
-    hush("httpx", "httpcore")
-    import httpx
-
-    from postman.doors import webhook
-    from postman.doors.line import posting
-
+    require("chat", "starlette", "uvicorn")
     own, secret_env = settings.approved(gate, read)
     signed = partial(events.signed, secret(secret_env))
-    headers = {"Authorization": f"Bearer {secret(own.token_env)}"}
-    with (
-        httpx.Client(base_url=f"{own.api_url}/v2/bot/message/", headers=headers, timeout=20) as client,
-        Courier(gate, partial(posting.carry, client, own), own.give_up),
-    ):
-        webhook.listen(gate, own, signed, partial(events.take, own))
+    with bind(gate, own.listener) as bound:
+        with IMPORTING:
+            from postman.doors import webhook
+        webhook.listen(gate, own, bound, signed, partial(events.take, own))
+
+
+def drain(gate: Gate) -> None:
+    require("chat", "httpx")
+    hush("httpx", "httpcore")
+    own, _ = settings.approved(gate, read)
+    with IMPORTING:
+        from postman.doors.line import posting
+    with posting.client(own) as line, Courier(gate, partial(posting.carry, line, own), own.give_up):
+        gate.stopping.wait()

@@ -31,13 +31,23 @@ def take(own: chat.Settings, office: Office, payload: Any) -> None:
         thread = _thread(office.store, place, message.get("quotedMessageId", ""))
         place = place._replace(thread=thread, reply_token=event.get("replyToken", ""))
         if message["type"] != "sticker":  # a nod, not a task
-            text = message.get("text") or f"[sent in LINE, and not fetched: {message['type']}]"
-            chat.hear(office, own, place, text, key=event["webhookEventId"])
+            text = _words(message) or f"[sent in LINE, and not fetched: {message['type']}]"
+            chat.hear(office, own, place, text, key=event.get("webhookEventId") or message["id"])
+
+
+def _words(message: Mapping[str, Any]) -> str:
+    """Without the mention that called us in a group, which would read as the name of a node."""
+    text = str(message.get("text") or "")
+    for each in (message.get("mention") or {}).get("mentionees") or ():
+        if each.get("isSelf") and each["index"] == 0:  # it is measured in UTF-16 units
+            rest = text.encode("utf-16-le", "replace")[2 * each["length"] :].decode("utf-16-le", "replace")
+            return rest.lstrip() or text
+    return text
 
 
 def _thread(store: Store, place: Conversation, quoted: str) -> str:
     """That of the message it quotes, or the person's last one while it is recent or has a request open."""
-    if known := conversations.anchored(store, "line", place.channel, quoted):
+    if quoted and (known := conversations.anchored(store, "line", place.channel, quoted)):
         return known.thread
     if not (last := conversations.latest(store, place.who, place.channel)):
         return ""

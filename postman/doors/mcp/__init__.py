@@ -5,7 +5,7 @@ from typing import NamedTuple
 from postman.chart.fields import Fields
 from postman.chart.model import Chart, Problem
 from postman.doors import settings
-from postman.doors.gate import Gate, require
+from postman.doors.gate import IMPORTING, Gate, require
 from postman.doors.port import bind
 
 PORT = 8731
@@ -33,8 +33,7 @@ def serve(gate: Gate) -> None:
     require("mcp", "mcp", "uvicorn")
     own = settings.approved(gate, read)
     tokens = settings.Tokens.of(own.callers)
-    with bind(own.listener) as bound:
-        gate.opened.set()
-        from postman.doors.mcp import web
-
+    with bind(gate, own.listener) as bound:
+        with IMPORTING:
+            from postman.doors.mcp import web
         web.serve(gate, own.listener, tokens, bound)

@@ -8,7 +8,8 @@ from postman.chart.fields import Fields
 from postman.chart.model import Chart, Problem
 from postman.doors import chat, settings
 from postman.doors.courier import Courier
-from postman.doors.gate import Gate, hush, require, secret
+from postman.doors.gate import IMPORTING, Gate, hush, require, secret
+from postman.doors.port import bind
 from postman.doors.slack import events
 
 PORT = 8733
@@ -37,21 +38,29 @@ def problems(chart: Chart) -> list[Problem]:
 
 
 def serve(gate: Gate) -> None:
-    require("chat", "slack_sdk", "starlette", "uvicorn")
-    hush("slack_sdk")
-    from slack_sdk import WebClient
-
-    from postman.doors import webhook
-    from postman.doors.slack import posting, socket_mode
-
-    own = settings.approved(gate, read)
-    client = WebClient(secret(own.common.token_env), f"{own.common.api_url}/", retry_handlers=[])
+    own = _approved(gate)
     key = secret(own.app_token_env or own.signing_secret_env)
     take = partial(events.take, own.common, own.mention_only)
-    with Courier(gate, partial(posting.carry, client, own.common), own.common.give_up):
-        if own.app_token_env:
-            socket_mode.listen(gate, client, key, take)
-        else:
-            webhook.listen(
-                gate, own.common, lambda headers, body: events.signed(key, headers, body, time.time()), take
-            )
+    if own.app_token_env:
+        gate.opened.set()
+        with IMPORTING:
+            from postman.doors.slack import posting, socket_mode
+        return socket_mode.listen(gate, posting.client(own.common), key, take)
+    with bind(gate, own.common.listener) as bound:
+        with IMPORTING:
+            from postman.doors import webhook
+        return webhook.listen(gate, own.common, bound, partial(events.signed, key, time.time), take)
+
+
+def drain(gate: Gate) -> None:
+    own = _approved(gate).common
+    with IMPORTING:
+        from postman.doors.slack import posting
+    with Courier(gate, partial(posting.carry, posting.client(own), own), own.give_up):
+        gate.stopping.wait()
+
+
+def _approved(gate: Gate) -> Settings:
+    require("chat", "slack_sdk", "starlette", "uvicorn")
+    hush("slack_sdk")
+    return settings.approved(gate, read)

@@ -1,4 +1,4 @@
-"""How the door calls out: no redirect is followed, and a failure is put in the courier's words."""
+"""How a door calls out: no redirect is followed, and a failure is put in the courier's words."""
 
 import ssl
 import time
