@@ -35,6 +35,7 @@ def run(bench):
     )
     network.settle()
     _sustained(bench, network, boss, bench.count(5000, 100))
+    _backlog(bench, network, boss, bench.count(5000, 100))
     _idle(bench, builder.daemon.pid, bench.count(10, 1))
 
 
@@ -56,16 +57,33 @@ def _sustained(bench, network, office, count):
     pids = {"sending daemon": laptop.daemon.pid, "receiving daemon": builder.daemon.pid}
     pids["server"] = network.server.process.pid
     before, size = {name: cpu_seconds(pid) for name, pid in pids.items()}, _bytes(builder)
-    start = time.perf_counter()
+    start, own = time.perf_counter(), time.process_time()
     for _ in range(count):
         office.send("worker", BODY)
+    own = time.process_time() - own
     until(lambda: not laptop.queued(), "the last receipt", 300)
     rate = count / (time.perf_counter() - start)
     assert builder.store.value("SELECT unread FROM tallies WHERE node = 'worker'") == count
     bench.figure(f"{count:,} messages to another host, each synced on both", rate, "/s", at_least=500)
+    bench.figure("CPU a message, the one process that sends them", own / count * 1000, "ms")
     for name, pid in pids.items():
         bench.figure(f"CPU a message, {name}", (cpu_seconds(pid) - before[name]) / count * 1000, "ms")
     bench.figure(f"store's growth a message of {len(BODY)} bytes", (_bytes(builder) - size) / count, "B")
+
+
+def _backlog(bench, network, office, count):
+    """The link alone: above, it is the sender's commit of each message that sets the pace."""
+    laptop, builder = network.members
+    laptop.stop()
+    with office.store.transaction():
+        ids = [office.send("scribe", BODY).ids[0] for _ in range(count)]
+    start = time.perf_counter()
+    laptop.start()
+    until(lambda: not laptop.queued(), "the last receipt", 300)
+    rate = count / (time.perf_counter() - start)
+    arrived = builder.store.rows("SELECT id FROM messages WHERE to_node = 'scribe' ORDER BY seq")
+    assert [id for (id,) in arrived] == ids
+    bench.figure(f"a backlog of {count:,}, from the daemon's start", rate, "/s", at_least=500)
 
 
 def _idle(bench, pid, seconds):

@@ -85,7 +85,11 @@ def check_sender(store: Store, chart: Chart, sender: Address, envelope: Envelope
     if not (spans(chart) and home(chart)):
         return
     here, there = known_host(store, chart), only_host(chart, sender)
-    if there not in ("", here) and not _settles(envelope):
+    if (slot := envelope.slot) and (request := envelope.parent) and _settles(envelope):
+        if not is_here(request, slot.asker if envelope.kind == "reject" else slot.holder):
+            side = f"{sender.node}'s side of {slot.id}"
+            raise Refused("wrong_host", f"{side} is on {request.host} and this is {here}; send it from there")
+    elif there not in ("", here):
         raise Refused("wrong_host", f"{sender.node} lives on {there} and this is {here}; send it from there")
 
 

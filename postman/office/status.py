@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from postman.chart.model import Node
     from postman.office.hosts import Host
     from postman.office.office import Office
     from postman.store.database import Store
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from postman.store.tallies import Tally
 
 MOST_OPEN = 50
+OUTSIDE = "outside"  # an agent behind an `a2a_url`, which never has a pane
 # A pool shows the first of these that one of its members is in.
 STATES = (
     "needs_person",
@@ -128,11 +130,7 @@ def survey(office: Office, everything: bool = False, brief: bool = False) -> Sta
         open_count=sum(tally.owes for tally in here.values()) + _owed_from_elsewhere(store, counts, teams),
         dead_letters=tallies.dead_letters(store),
         human_unread=sum(tally.unread for address, tally in here.items() if address.node == "human"),
-        nodes=[
-            _node(Address(team, node.name), counts, crew)
-            for team in teams
-            for node in office.chart.agents(team)
-        ],
+        nodes=[_node(team, node, counts, crew) for team in teams for node in office.chart.agents(team)],
         open=_open(store, here, office.team, None if everything and not brief else MOST_OPEN),
         outbox=outbox.queues(store),
     )
@@ -165,12 +163,12 @@ def _unwatched(member: Member) -> Member:
     )
 
 
-def _node(address: Address, counts: Mapping[Address, Tally], crew: Sequence[Member]) -> NodeStatus:
+def _node(team: str, node: Node, counts: Mapping[Address, Tally], crew: Sequence[Member]) -> NodeStatus:
+    address = Address(team, node.name)
     own = [each for each in crew if each.address[:2] == address[:2]]
     panes = [each.pane for each in own if each.pane]
-    return NodeStatus(
-        address.node, address.team, _state(own), panes, *counts.get(address, tallies.Tally()), own
-    )
+    state = OUTSIDE if node.profile.a2a_url else _state(own)
+    return NodeStatus(node.name, team, state, panes, *counts.get(address, tallies.Tally()), own)
 
 
 def _state(crew: Sequence[Member]) -> str:
@@ -185,7 +183,7 @@ def _placed(node: NodeStatus, host: Host | None) -> NodeStatus:
     address, up = Address(node.team, node.name), host.state == "up"
     crew = [each for each in host.members if up and each.address[:2] == address[:2]]
     return node._replace(
-        state=_state(crew) if up else "unknown",
+        state=OUTSIDE if node.state == OUTSIDE else _state(crew) if up else "unknown",
         panes=[],
         unread=node.unread + host.unread.get(address, 0),
         members=crew,

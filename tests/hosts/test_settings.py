@@ -35,6 +35,12 @@ def test_a_node_sends_only_from_its_own_host(laptop):
     )
 
 
+def test_an_agent_behind_a_url_lacks_no_pane_on_any_host(laptop, builder):
+    for host in (laptop, builder):
+        host.redraw(scribe=f"host: builder\na2a_url: {host.url.replace('nats:', 'http:')}")
+        assert {node["name"]: node["state"] for node in host.json("status")["nodes"]}["scribe"] == "outside"
+
+
 def test_mail_for_another_host_waits_in_the_outbox_before_the_relay_is_trusted(project):
     project.draw(EDGES, RELAY, trusted=False, **PROFILES)
     project("host", "laptop")

@@ -43,6 +43,17 @@ def test_every_stage_of_a_request_shows_on_both_hosts(laptop, builder, held):
     assert {letter["thread"] for letter in laptop.inbox("boss")} == {held}
 
 
+def test_a_slot_is_answered_and_rejected_only_on_that_sides_host(laptop, builder, held):
+    assert "is on builder" in laptop("reply", held, "--as", "worker", "-m", "built", code=3).err
+    assert agreed(held, laptop, builder) == "read"
+    id = laptop.ask("human", "worker", "a person may write from any host")
+    exchange(laptop, builder)
+    builder.reply("worker", id, "built")
+    exchange(laptop, builder)
+    assert "is on laptop" in builder("reject", id, "--as", "human", "-m", "no", code=3).err
+    assert agreed(id, laptop, builder) == "answered"
+
+
 def test_a_question_and_its_answer_travel_against_the_arrow(laptop, builder):
     id = laptop.ask("boss", "scribe", "write it up")
     exchange(laptop, builder)
