@@ -49,17 +49,4 @@ def team_of(session: str, config: str | None) -> str | None:
 
 
 def _list_panes(form: str) -> list[str]:
-    reader, writer = os.pipe()
-    streams = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
-    with open(reader, "rb") as output:
-        try:
-            tmux = os.posix_spawnp(
-                "tmux", ["tmux", "-u", "list-panes", "-aF", form], os.environ, file_actions=streams
-            )
-        except OSError:
-            return []
-        finally:
-            os.close(writer)
-        lines = os.fsdecode(output.read()).split("\n")[:-1]
-    os.waitpid(tmux, 0)
-    return lines
+    return marks.output(["tmux", "-u", "list-panes", "-aF", form]).split("\n")[:-1]
