@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections import defaultdict
+from pathlib import Path
 
 import nats
 import pytest
@@ -27,12 +28,19 @@ class Traffic:
         self.read = defaultdict(list)
         self.requests = []
         self.count = 0
+        self.file = hosts["laptop"].path / "attached.txt"
+        self.attached = set()
 
     def write(self, count):
         for _ in range(count):
             sender, to = self.dice.sample(list(NODES), 2)
             asks = self.dice.random() < 0.3
-            self._note(sender, to, self.offices[sender].send(to, f"number {self.count}", reply_required=asks))
+            body, attach = f"number {self.count}", [self.file] if self.count % 25 == 0 else []
+            if attach:
+                self.file.write_text(body)
+            receipt = self.offices[sender].send(to, body, reply_required=asks, attach=attach)
+            self._note(sender, to, receipt)
+            self.attached.update(receipt.ids if attach else ())
             if asks:
                 self.requests.append((self.sent[sender, to][-1][0], sender, to))
             if self.requests and self.dice.random() < 0.03:
@@ -43,6 +51,8 @@ class Traffic:
             with Visit(office) as visit:
                 letters = visit.pop(most=None)
             for letter in letters:
+                files = [Path(path).read_text() for path in letter.details.get("attachments", ())]
+                assert files == ([letter.body] if letter.id in self.attached else [])
                 if letter.sender != "postman":
                     self.read[letter.sender, node].append((letter.id, letter.body))
                 if letter.reply_required:

@@ -29,10 +29,9 @@ def test_a_host_cannot_take_the_name_of_one_that_its_outbox_waits_for(laptop):
     assert "holds mail for builder" in laptop("host", "builder", code=2).err
 
 
-def test_a_node_sends_only_from_its_own_host(laptop):
-    assert (
-        "worker lives on builder" in laptop("send", "--as", "worker", "--to", "boss", "-m", "hi", code=3).err
-    )
+@pytest.mark.parametrize("verb", [("send", "--to", "boss", "-m", "hi"), ("pop",), ("inbox",)])
+def test_a_node_sends_and_reads_only_on_its_own_host(laptop, verb):
+    assert "worker lives on builder" in laptop(*verb, "--as", "worker", code=3).err
 
 
 def test_an_agent_behind_a_url_lacks_no_pane_on_any_host(laptop, builder):

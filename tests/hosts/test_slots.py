@@ -43,8 +43,9 @@ def test_every_stage_of_a_request_shows_on_both_hosts(laptop, builder, held):
     assert {letter["thread"] for letter in laptop.inbox("boss")} == {held}
 
 
-def test_a_slot_is_answered_and_rejected_only_on_that_sides_host(laptop, builder, held):
+def test_a_slot_is_answered_cancelled_and_rejected_only_on_that_sides_host(laptop, builder, held):
     assert "is on builder" in laptop("reply", held, "--as", "worker", "-m", "built", code=3).err
+    assert "asked on laptop" in builder("cancel", held, "--as", "boss", code=3).err
     assert agreed(held, laptop, builder) == "read"
     id = laptop.ask("human", "worker", "a person may write from any host")
     exchange(laptop, builder)
