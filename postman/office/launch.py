@@ -130,6 +130,7 @@ def _conversation(office: Office, member: Address, runtime: Runtime, cwd: Path, 
         and (not last.transcript or os.path.exists(last.transcript))
     )
     kept = last._replace(asking="", pushes="{}") if resumable else sessions.Session(runtime.name, str(cwd))
+    kept = kept._replace(loading=kept.id if runtime.resumes_late else "")
     sessions.update(office.store, member, **kept._asdict())
     return kept.id
 

@@ -81,6 +81,7 @@ class _Turn:
             if call.moment == "permission"
             else ""
         }
+        changes["loading"] = ""
         if call.moment == "session_start" and call.session != known.id:
             changes |= {"id": "", "transcript": ""}  # a CLI cannot resume a conversation that had no turn
         elif call.session and not call.subagent and call.moment not in ("session_start", "session_end"):

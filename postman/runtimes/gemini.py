@@ -21,7 +21,7 @@ from postman.runtimes.wire import EVENTS
 
 DIALOG = r"^ *│ +● +\d+\. "
 BORDER = "[▄▀─]{8,}|"  # which one depends on the colours that the terminal has
-WORKING = r"\(esc to c|Retrying in|^ [⠁-⣿] "
+WORKING = r"\(esc to c|Retrying in|Executing Hook|^ [⠁-⣿] "
 PLACEHOLDER = "  Type your message or @path/to/file"
 
 EXTENSION = Path(".gemini/extensions/postman")
@@ -119,4 +119,4 @@ def _links(own: Path, home: Path) -> dict[Path, Path]:
     return {home / name: own / name for name in names - {EXTENSION.parent, EXTENSION}}
 
 
-RUNTIME = Runtime("gemini", "@google/gemini-cli", read, launch, ailments)
+RUNTIME = Runtime("gemini", "@google/gemini-cli", read, launch, ailments, resumes_late=True)

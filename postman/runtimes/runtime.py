@@ -67,6 +67,7 @@ class Runtime:
     launch: Callable[[Wishes], Launch]
     ailments: Callable[[Mapping[str, str], Sequence[str]], Iterable[Ailment]]  # given environment and args
     submit: str = "\r"  # the byte that submits the composer
+    resumes_late: bool = False  # until its first hook, a prompt would miss the conversation being resumed
     submits_while_busy: bool = False  # whether that byte is harmless in a dialog that has just opened
 
 

@@ -17,6 +17,7 @@ class Session(NamedTuple):
     transcript: str = ""
     asking: str = ""  # stale once a person presses Esc, which fires no hook; the screen knows better
     pushes: str = "{}"
+    loading: str = ""
 
 
 def get(store: Store, member: Address) -> Session:
@@ -30,4 +31,6 @@ def update(store: Store, member: Address, **changes: str) -> None:
     if known | changes != known:
         with store.transaction():
             session = get(store, member)._replace(**changes)
-            store.run("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *member, *session)
+            store.run(
+                "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *member, *session
+            )

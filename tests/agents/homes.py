@@ -28,6 +28,7 @@ def furnish(home, project, url):
         "provider": {"anthropic": {"options": {"baseURL": f"{url}/v1"}}},
         "permission": {"bash": "ask"},
         "autoupdate": False,
+        "snapshot": False,
     }
     files = {
         ".claude.json": json.dumps(claude_state),

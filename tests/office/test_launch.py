@@ -10,6 +10,7 @@ import pytest
 from postman.errors import PostmanError
 from postman.office.launch import prepare
 from postman.runtimes import NAMES
+from postman.store import sessions
 from postman.store.address import Address
 
 WORKER = Address("main", "worker")
@@ -95,6 +96,17 @@ def test_a_conversation_is_resumed_unless_fresh(project):
     assert prepare(project.office(), WORKER).argv[-2:] == ["--resume", SESSION]
     assert SESSION not in prepare(project.office(), WORKER, fresh=True).argv
     assert SESSION not in prepare(project.office(), WORKER).argv
+
+
+def test_gemini_counts_as_loading_from_a_resume_until_its_first_hook(project):
+    store, given = project.office().store, json.dumps({"session_id": SESSION})
+    prepare(project.office(), WORKER, "gemini")
+    assert not sessions.get(store, WORKER).loading
+    project("hook", "AfterAgent", "--as", "worker", stdin=given)
+    prepare(project.office(), WORKER)
+    assert sessions.get(store, WORKER).loading
+    project("hook", "SessionStart", "--agent", "gemini", "--as", "worker", stdin=given)
+    assert not sessions.get(store, WORKER).loading
 
 
 @pytest.mark.parametrize("change", ["cleared", "transcript deleted", "other agent", "moved", "not an id"])

@@ -7,6 +7,7 @@ CREATE TABLE sessions (
     transcript TEXT NOT NULL,
     asking TEXT NOT NULL,  -- what it asks a person's permission for, in words
     pushes TEXT NOT NULL,  -- JSON: how often each message has kept a turn from ending
+    loading TEXT NOT NULL,  -- the conversation that it is still loading, behind a composer that looks ready
     PRIMARY KEY (team, node, member)
 ) WITHOUT ROWID;
 
