@@ -14,6 +14,7 @@ from postman.store.address import Address, parse
 from postman.store.database import Store
 
 REPLIES = ("answer", "progress", "blocked", "question")
+FOR_THE_APPROVER = (": ", "Running without approval: ")  # as `run` begins its subjects
 
 
 def address(store: Store, chart: Chart, draft: Draft) -> Envelope:
@@ -33,8 +34,7 @@ def address(store: Store, chart: Chart, draft: Draft) -> Envelope:
     _check_hosts(store, chart, draft, recipient)
     if not (routes.is_trigger(recipient) or _follows_a_request(store, draft, recipient)):
         routes.check_sender(chart, sender)
-        if routes.resolve(chart, sender, draft.to, [recipient.team]) != [recipient]:
-            raise Refused("unknown_node", "mail between hosts names one recipient")
+        _check_route(chart, draft, recipient)
     if not recipient.member and draft.thread != draft.id and routes.pool_size(chart, recipient) > 1:
         envelope = envelope._replace(recipient=member_in_thread(store, recipient, draft.thread))
     if draft.kind in ("request", "question", "notice"):
@@ -63,6 +63,15 @@ def _follows_a_request(store: Store, draft: Draft, recipient: Address) -> bool:
     )
     sides = {draft.by.address[:2], recipient[:2]}
     return bool(slot and sides == {slot.asker[:2], slot.holder[:2]})
+
+
+def _check_route(chart: Chart, draft: Draft, recipient: Address) -> None:
+    """Naming an approver gives every node a route to it, for what `run` writes."""
+    sender, approver = draft.by.address, chart.settings.approver
+    if approver and recipient == parse(approver, sender.team) and draft.subject.startswith(FOR_THE_APPROVER):
+        return
+    if routes.resolve(chart, sender, draft.to, [recipient.team]) != [recipient]:
+        raise Refused("unknown_node", "mail between hosts names one recipient")
 
 
 def _check_hosts(store: Store, chart: Chart, draft: Draft, recipient: Address) -> None:

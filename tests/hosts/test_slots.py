@@ -159,6 +159,27 @@ def test_new_mail_for_human_goes_to_the_entry_nodes_host(laptop, builder):
     assert (kinds(laptop, "human"), kinds(builder, "human")) == (["mail"], [])
 
 
+@pytest.mark.parametrize(("verb", "code"), [("approve", 0), ("deny", 125)])
+def test_an_approver_on_another_host_decides_whether_a_command_runs(laptop, builder, verb, code):
+    for host in (laptop, builder):
+        host.redraw(settings="approval: {approver: boss}")
+    run = ("run", "--as", "scribe", "--timeout", "0", "--json", "--", "true")
+    id = builder.run(*run, code=125).json["approval"]["id"]
+    exchange(laptop, builder)
+    laptop(verb, id, "--as", "boss")
+    exchange(laptop, builder)
+    builder.run(*run, code=code)
+    assert agreed(id, laptop, builder) == "answered"
+
+
+def test_an_approver_on_another_host_hears_of_a_command_that_needed_no_answer(laptop, builder):
+    for host in (laptop, builder):
+        host.redraw(settings="approval: {approver: boss, rules: [{mode: advisory}]}")
+    builder.run("run", "--as", "scribe", "--", "true")
+    exchange(laptop, builder)
+    assert laptop.pop("boss")["subject"] == "Running without approval: true"
+
+
 def test_a_thread_goes_on_at_a_host_that_never_saw_its_start(laptop, builder):
     root = laptop.send("boss", "clerk", "between us")
     laptop.send("boss", "worker", "and you", "--thread", root)
