@@ -174,6 +174,15 @@ def test_callers_see_only_their_own_tasks(doors, project):
     assert "Inside talk" not in json.dumps(doors.rpc("GetTask", {"id": id}))
 
 
+def test_mail_that_no_task_would_show_is_refused(doors, project):
+    doors.draw().serve("a2a")
+    id = doors.task()["id"]
+    for flags in ([], ["--thread", id], ["--reply-required"]):
+        refusal = project("send", "--as", "messenger", "--to", "a2a/ann", "-m", "News", *flags, code=3)
+        assert "hears only replies to its tasks" in refusal.err
+    assert project.json("status")["open_count"] == 1
+
+
 def test_each_reachable_node_has_a_card_made_from_its_role(doors, project):
     doors.draw(TEAM + "\na2a --- reviewer & oldtimer & 設計", oldtimer="archived: true").serve("a2a")
     with project.chart.open("a") as chart:

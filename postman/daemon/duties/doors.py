@@ -18,7 +18,7 @@ log = logging.getLogger("postman")
 RETRY = 5.0
 STEADY = 2.0  # a door that has run this long has got over its last fault
 CLOSING_TIME = 10.0
-OPENING_TIME = 2.0  # a script calls a door as soon as `postman start` returns
+OPENING_TIME = 2.0  # a script calls a door once `postman start` returns, and the relay may refuse the host
 
 
 class Keeper(threading.Thread):
@@ -74,7 +74,7 @@ class Doors(Duty):
             for job in jobs(name):
                 self._keepers.append(Keeper(gate, job, self.stir))
                 self._keepers[-1].start()
-                gate.opened.wait(0 if name == exits.RELAY else OPENING_TIME)
+                gate.opened.wait(OPENING_TIME)
         faults = [
             Trouble("door", f"the {each.gate.name} door is down: {fault}")
             for each in self._keepers

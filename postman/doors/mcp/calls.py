@@ -4,6 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from postman.doors import outsiders
@@ -39,7 +40,7 @@ class ToolCall:
         return await self._post(Office.deliver, to, body, options)
 
     async def ask(self, to: Sequence[str], body: str, timeout: float, any_one: bool, **options: Any) -> Json:
-        receipt = await self._post(asking.request, to, body, options)
+        receipt = await self._post(partial(asking.request, any_one=any_one), to, body, options)
         outcome = await self.wait([sent["id"] for sent in receipt["sent"]], timeout, any_one)
         return outcome | {"warnings": receipt["warnings"] if outcome["pending"] else []}
 
