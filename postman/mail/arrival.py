@@ -14,7 +14,7 @@ from postman.store.address import Address, parse
 from postman.store.database import Store
 
 REPLIES = ("answer", "progress", "blocked", "question")
-FOR_THE_APPROVER = (": ", "Running without approval: ")  # as `run` begins its subjects
+FOR_THE_APPROVER = ("May I run: ", "Running without approval: ")  # as `run` begins its subjects
 
 
 def address(store: Store, chart: Chart, draft: Draft) -> Envelope:
@@ -67,8 +67,8 @@ def _follows_a_request(store: Store, draft: Draft, recipient: Address) -> bool:
 
 def _check_route(chart: Chart, draft: Draft, recipient: Address) -> None:
     """Naming an approver gives every node a route to it, for what `run` writes."""
-    sender, approver = draft.by.address, chart.settings.approver
-    if approver and recipient == parse(approver, sender.team) and draft.subject.startswith(FOR_THE_APPROVER):
+    sender, approver = draft.by.address, chart.settings.approver or "human"
+    if recipient == parse(approver, sender.team) and draft.subject.startswith(FOR_THE_APPROVER):
         return
     if routes.resolve(chart, sender, draft.to, [recipient.team]) != [recipient]:
         raise Refused("unknown_node", "mail between hosts names one recipient")
