@@ -9,7 +9,7 @@ from math import inf
 from postman.daemon.waking import backlog
 from postman.daemon.waking.lookout import Lookout
 from postman.daemon.waking.pace import LIMITED_RETRY
-from postman.daemon.waking.seat import Seat
+from postman.daemon.waking.seat import CLI_START_UP, Seat
 from postman.errors import MachineFault
 from postman.mail import slots
 from postman.mail.message import Message
@@ -17,7 +17,7 @@ from postman.office import loops
 from postman.office.office import Office
 from postman.panes import nudge
 from postman.panes.server import NoServer, Server
-from postman.store import journal, members, pauses, problems, tallies
+from postman.store import journal, members, pauses, problems, sessions, tallies
 from postman.store.address import Address, postman_itself
 from postman.store.knock import knock
 from postman.store.problems import Trouble
@@ -130,7 +130,9 @@ class Waker:
                 or not (mail or row.carry_on or seat.limited_at is not None)
             ):
                 continue
-            if row.carry_on and seat.understood and not (mail or self._was_cut_short(seat)):
+            if now - seat.arrived < CLI_START_UP and sessions.get(self.store, address).loading:
+                yield GLIMPSE
+            elif row.carry_on and seat.understood and not (mail or self._was_cut_short(seat)):
                 members.update(self.store, address, carry_on=False)
             elif (due := max(self._due(seat, mail, bool(row.carry_on)), seat.rests_until)) > now:
                 yield due - now
