@@ -66,9 +66,10 @@ def _follows_a_request(store: Store, draft: Draft, recipient: Address) -> bool:
 
 
 def _check_route(chart: Chart, draft: Draft, recipient: Address) -> None:
-    """Naming an approver gives every node a route to it, for what `run` writes."""
-    sender, approver = draft.by.address, chart.settings.approver or "human"
-    if recipient == parse(approver, sender.team) and draft.subject.startswith(FOR_THE_APPROVER):
+    """What `run` writes needs no route to the approver, nor to the person, who approves the approver."""
+    sender = draft.by.address
+    approvers = [parse(name, sender.team) for name in (chart.settings.approver or "human", "human")]
+    if recipient in approvers and draft.subject.startswith(FOR_THE_APPROVER):
         return
     if routes.resolve(chart, sender, draft.to, [recipient.team]) != [recipient]:
         raise Refused("unknown_node", "mail between hosts names one recipient")

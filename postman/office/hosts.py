@@ -76,13 +76,18 @@ def refusal(store: Store) -> Trouble | None:
     return next((each for each in problems.reported(store) if each.kind == "host_taken"), None)
 
 
-def troubles(store: Store, chart: Chart, status: Status) -> Iterator[Trouble]:
+def with_troubles(store: Store, chart: Chart, status: Status) -> Status:
+    found = status.problems
+    if not status.daemon_running and (refused := refusal(store)):  # to start it again would mend nothing
+        found = [refused, *(each for each in found if each.kind != "daemon_down")]
+    return status._replace(problems=[*found, *_troubles(store, chart, status)])
+
+
+def _troubles(store: Store, chart: Chart, status: Status) -> Iterator[Trouble]:
     if exits.hosts(chart) and not any(host.state == "here" for host in status.hosts):
         message = f"this machine goes by {exits.this_host(store)}, which is none of the chart's hosts"
         yield Trouble("unknown_host", f"{message}; say which it is with `postman host NAME`")
         return
-    if not status.daemon_running and (refused := refusal(store)):
-        yield refused
     # When the fault is on this side, the others' silence says nothing about them.
     kinds = {problem.kind for problem in status.problems}
     listening = status.daemon_running and not kinds & {"relay_down", "host_taken"}

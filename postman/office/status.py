@@ -146,7 +146,7 @@ def survey(office: Office, everything: bool = False, brief: bool = False) -> Sta
     ]
     status = status._replace(hosts=list(known.values()), nodes=nodes)
     status = status._replace(problems=troubles.find(office, status, teams, counts))
-    return status._replace(problems=[*status.problems, *hosts.troubles(store, chart, status)])
+    return hosts.with_troubles(store, chart, status)
 
 
 def all_teams(office: Office, counts: Mapping[Address, Tally]) -> list[str]:

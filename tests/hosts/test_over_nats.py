@@ -150,6 +150,7 @@ def test_a_second_daemon_with_the_same_name_is_refused(network):
     twin.start()
     until(twin.refused, twin.log)
     assert "already the host builder" in twin.problems()["host_taken"]
+    assert "daemon_down" not in twin.problems()
     id = laptop.send("boss", "worker", "for the first")
     assert builder.pop("worker", wait=30)["id"] == id
     assert not twin.message(id) and "host_taken" not in builder.problems()

@@ -172,12 +172,13 @@ def test_an_approver_on_another_host_decides_whether_a_command_runs(laptop, buil
     assert agreed(id, laptop, builder) == "answered"
 
 
-def test_an_approver_on_another_host_hears_of_a_command_that_needed_no_answer(laptop, builder):
+@pytest.mark.parametrize(("approver", "reader"), [("boss", "boss"), ("scribe", "human")])
+def test_an_approver_on_another_host_hears_of_a_command_that_ran(laptop, builder, approver, reader):
     for host in (laptop, builder):
-        host.redraw(settings="approval: {approver: boss, rules: [{mode: advisory}]}")
+        host.redraw(settings=f"approval:\n  approver: {approver}\n  rules: [mode: advisory]")
     builder.run("run", "--as", "scribe", "--", "true")
     exchange(laptop, builder)
-    assert laptop.pop("boss")["subject"] == "Running without approval: true"
+    assert laptop.pop(reader)["subject"] == "Running without approval: true"
 
 
 def test_a_thread_goes_on_at_a_host_that_never_saw_its_start(laptop, builder):
