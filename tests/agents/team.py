@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from postman.mail import slots
+from postman.panes.occupant import look
 from postman.panes.screen import capture
 from postman.panes.server import Server
-from postman.runtimes import known
 from postman.runtimes.screen import Reading
 from postman.store import members
 from postman.store.address import parse
@@ -86,9 +86,8 @@ class Team:
 
     def reading(self, name="worker"):
         pane = self.pane(name)
-        screen = capture(Server(self.tmux.socket), [pane])[pane].screen
-        runtime = known.recognise(screen.command, screen.pid)
-        return known.read(runtime, screen) if runtime else Reading("gone")
+        view = capture(Server(self.tmux.socket), [pane]).get(pane)
+        return look(view, None).reading if view else Reading("gone")
 
     def keys(self, *keys, name="worker"):
         self.tmux("send-keys", "-t", self.pane(name), *keys)
