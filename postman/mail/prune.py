@@ -28,19 +28,18 @@ FINISHED = f"""
 
 def prune(store: Store, by: Actor, before: float) -> int:
     """Remove each finished thread whose last message is older than that. Returns how many messages went."""
+    store.run("PRAGMA secure_delete = ON")
     removed, after = 0, 0
     while True:
         with store.transaction():
             batch = messages.select(store, FINISHED, after, before, BATCH)
             for message in batch:
                 store.run("DELETE FROM messages WHERE seq = ?", message.seq)
+                # Before the commit: after a crash a copy can be made again, but a stray one is never found.
+                store.folder.remove(copies.name(message))
+                store.folder.remove(f"agents/{message.recipient.node}/mail/{message.id}.md")  # compat's `pop`
         if not batch:
             break
-        for message in batch:
-            store.folder.remove(copies.name(message))
-            store.folder.remove(
-                f"agents/{message.recipient.node}/mail/{message.id}.md"
-            )  # upstream's `pop` page
         removed, after = removed + len(batch), batch[-1].seq
     _prune_records(store, before)
     _prune_attachments(store, before)

@@ -1,19 +1,21 @@
 """Earlier states of the store, kept in the user's state folder, where `git clean` does not reach."""
 
 import calendar
+import fcntl
 import os
 import re
 import shutil
+import sqlite3
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
 from postman.errors import BadInput, MachineFault
 from postman.office.place import Place
-from postman.store import database, journal, snapshot
+from postman.store import database, journal, migrations, snapshot
 from postman.store.address import Actor
 from postman.store.database import Store
 
@@ -46,11 +48,11 @@ def listing(place: Place) -> list[Generation]:
 
 
 def save(store: Store, place: Place, kind: str) -> Generation:
-    os.makedirs(folder(place), 0o700, exist_ok=True)
-    now = store.now()
-    path = f"{folder(place)}/{time.strftime(_TIME, time.gmtime(now))}.{int(now % 1 * 1000):03}Z-{kind}.db"
-    snapshot.write(store.connection, path)
-    return Generation(now, kind, path, os.path.getsize(path))
+    with _turn(place):
+        saved = _save(store, place, kind)
+        for old in expired(listing(place), saved.at) if kind == "hourly" else ():
+            os.unlink(old.path)
+    return saved
 
 
 def expired(generations: Sequence[Generation], now: float, size_limit: int = SIZE_LIMIT) -> list[Generation]:
@@ -76,51 +78,96 @@ def at(place: Place, moment: float) -> Generation:
     return earlier[-1]
 
 
-def restore(place: Place, path: str, by: Actor) -> str | None:
+def restore(place: Place, source: sqlite3.Connection, name: str, by: Actor) -> str | None:
     """Go back to that copy. Returns where the present store was saved. Stop the daemon first."""
-    with closing(snapshot.open_sound(path)) as copy:
-        saved = _save_present(place)
-        with closing(Store(place.home)) as store:
-            snapshot.overwrite(store, copy)
-    with closing(Store(place.home)) as store, store.transaction():
+    with _turn(place), _workbench(place) as bench, closing(Store(bench)) as copy:
+        snapshot.overwrite(copy, source)
+        migrations.upgrade(copy, copy.value("PRAGMA user_version"))
         # Any of them may have been read since the copy was made.
-        store.run(
+        copy.run(
             "UPDATE messages SET redelivered = 1, announced_at = NULL WHERE state IN ('unread', 'claimed')"
         )
-        store.run("DELETE FROM problems")
-        journal.record(store, by, "restored", source=path)
+        copy.run("DELETE FROM problems")
+        saved = _move_if_damaged(place)
+
+        def save_present() -> None:
+            """Under the write lock, so mail sent meanwhile is in the saved store or the restored one."""
+            nonlocal saved
+            with closing(Store(place.home)) as present, copy.transaction():
+                if present.value("SELECT 1 FROM journal LIMIT 1") and not saved:
+                    saved = _save(present, place, "before-restore").path
+                _carry_over(present, copy)
+                journal.record(copy, by, "restored", source=name)
+
+        with closing(Store(place.home)) as store:
+            snapshot.overwrite(store, copy.connection, save_present)
+            store.afterwards(store.folder.ring)
     return saved
 
 
 def rewrite(place: Place, change: Callable[[Store], object]) -> None:
     """Make the same change to every generation, leaving nothing of what it deletes in their free pages."""
-    for generation in listing(place):
-        with tempfile.TemporaryDirectory(dir=folder(place)) as scratch:
-            shutil.copyfile(generation.path, f"{scratch}/{database.FILE}")
-            try:
-                with closing(Store(scratch)) as store:
-                    change(store)
-                    store.run("VACUUM")
-                    snapshot.write(store.connection, generation.path)
-            except MachineFault as fault:
-                if fault.code != "store_damaged":
-                    raise
-                os.unlink(generation.path)  # it could never be restored, and may still hold what must go
+    with _turn(place):
+        for generation in listing(place):
+            with _workbench(place) as bench:
+                shutil.copyfile(generation.path, f"{bench}/{database.FILE}")
+                try:
+                    with closing(Store(bench)) as store:
+                        change(store)
+                        store.run("VACUUM")
+                        snapshot.write(store, generation.path)
+                except MachineFault as fault:
+                    if fault.code != "store_damaged":
+                        raise
+                    os.unlink(generation.path)  # it could never be restored, and may still hold what must go
 
 
-def _save_present(place: Place) -> str | None:
-    path = f"{place.home}/{database.FILE}"
-    if not os.path.lexists(path):
-        return None
+@contextmanager
+def _turn(place: Place) -> Iterator[None]:
+    """One writer at a time, so a purge misses no copy that is being made, nor what a crash left of one."""
+    os.makedirs(folder(place), 0o700, exist_ok=True)
+    lock = os.open(folder(place), os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for entry in list(os.scandir(folder(place))):
+            if entry.name.startswith(snapshot.UNFINISHED):
+                (shutil.rmtree if entry.is_dir() else os.unlink)(entry.path)
+        yield
+    finally:
+        os.close(lock)
+
+
+def _workbench(place: Place) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix=snapshot.UNFINISHED, dir=folder(place))
+
+
+def _save(store: Store, place: Place, kind: str) -> Generation:
+    now = store.now()
+    path = f"{folder(place)}/{time.strftime(_TIME, time.gmtime(now))}.{int(now % 1 * 1000):03}Z-{kind}.db"
+    snapshot.write(store, path)
+    return Generation(now, kind, path, os.path.getsize(path))
+
+
+def _carry_over(present: Store, copy: Store) -> None:
+    """The panes do not go back in time, and neither do the numbers that `log --follow` and `ask` hold."""
+    for table in ("teams", "members", "sessions", "claimants", "pauses", "cron"):
+        for row in present.rows(f"SELECT * FROM {table}"):
+            copy.run(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
+    for table, last in present.rows("SELECT * FROM sqlite_sequence WHERE name IN ('journal', 'messages')"):
+        if not copy.run("UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = ?", last, table):
+            copy.run("INSERT INTO sqlite_sequence VALUES (?, ?)", table, last)
+
+
+def _move_if_damaged(place: Place) -> str | None:
     try:
         with closing(Store(place.home)) as store:
             if store.value("PRAGMA quick_check(1)") == "ok":
-                return save(store, place, "before-restore").path
+                return None
     except MachineFault as fault:
         if fault.code != "store_damaged":
             raise
     aside = tempfile.mkdtemp(prefix="damaged-", dir=place.home)
-    for ending in ("-wal", "-shm", ""):
-        if os.path.lexists(path + ending):
-            os.rename(path + ending, f"{aside}/{database.FILE}{ending}")
+    for name in (database.FILE + ending for ending in ("-wal", "-shm", "")):
+        with suppress(FileNotFoundError):
+            os.rename(f"{place.home}/{name}", f"{aside}/{name}")
     return aside

@@ -1,6 +1,10 @@
 import os
+import sqlite3
+import subprocess
+import sys
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -9,7 +13,7 @@ from postman.clock import stamp
 from postman.daemon.duties.generations import Generations
 from postman.office import generations
 from postman.office.generations import DAY, HOUR, Generation
-from postman.store import snapshot
+from postman.store import events, snapshot
 from tests.project import Clock
 from tests.waiting import until
 
@@ -74,6 +78,68 @@ def test_restore_mends_a_damaged_store_and_keeps_the_wreck(project):
     saved = project.json("restore", "--at", "now")["saved"]
     assert bodies(project) == ["safe"]
     assert Path(saved, "store.db").read_bytes() == b"wreck" * 200
+
+
+def test_a_damaged_store_is_named_and_never_saved_as_a_copy(project):
+    send(project, "safe")
+    project("backup")
+    with closing(sqlite3.connect(store := project.home / "store.db")) as db:
+        [page] = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'bodies'").fetchone()
+    with open(store, "r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"x" * 4096)
+    assert f"{store} is damaged" in project("backup", code=1).err
+    project("restore", "--at", "now")
+    assert bodies(project) == ["safe"]
+
+
+def test_restore_brings_back_a_deleted_state_folder(project):
+    send(project, "safe")
+    project("backup")
+    project.home.rename(project.path / "gone")
+    assert project.json("restore", "--at", "now")["saved"] is None
+    assert bodies(project) == ["safe"]
+
+
+def test_nobody_can_commit_between_saving_the_present_and_replacing_it(project, monkeypatch):
+    project("backup", "old.db")
+    write, tried = snapshot.write, []
+
+    def write_then_intrude(store, path):
+        write(store, path)
+        with (
+            closing(sqlite3.connect(store.path, timeout=0)) as db,
+            pytest.raises(sqlite3.Error, match="lock"),
+        ):
+            tried.append(path)
+            db.execute("BEGIN IMMEDIATE")
+
+    monkeypatch.setattr(snapshot, "write", write_then_intrude)
+    assert [project.json("restore", "old.db")["saved"]] == tried
+
+
+def test_a_restore_killed_half_way_changes_nothing_and_leaves_no_stray_copy(project):
+    project("backup", "old.db")
+    send(project, "present")
+    killed = "import os; from postman import cli; from postman.office import generations as g\n"
+    killed += "g._carry_over = lambda *_: os.kill(os.getpid(), 9); cli.main()"
+    assert subprocess.run([sys.executable, "-c", killed, "restore", "old.db"]).returncode == -9
+    assert bodies(project) == ["present"]
+    project("backup")
+    place = project.office().place
+    assert len(os.listdir(generations.folder(place))) == len(generations.listing(place)) == 2
+
+
+def test_a_pause_and_a_follower_of_the_journal_outlast_a_restore(project):
+    project("backup", "old.db")
+    send(project, "news")
+    project("pause", "worker")
+    store = project.office().store
+    seen = events.latest(store)
+    project("restore", "old.db")
+    assert [each.event for each in events.after(store, seen)] == ["restored"]
+    assert {node["name"]: node["state"] for node in project.json("status")["nodes"]}["worker"] == "paused"
+    assert store.value("PRAGMA integrity_check") == "ok"
 
 
 @pytest.mark.parametrize("file", ["postman.md", ".postman/store.db", "missing.db"])

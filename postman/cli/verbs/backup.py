@@ -17,5 +17,5 @@ def backup(call: Call, path: str | None) -> None:
     elif os.path.lexists(path) or not os.path.isdir(os.path.dirname(os.path.abspath(path))):
         raise BadInput("bad_backup", f"cannot write {path}; name a new file in a folder that exists")
     else:
-        snapshot.write(office.store.connection, path := os.path.abspath(path))
+        snapshot.write(office.store, path := os.path.abspath(path))
     call.result({"file": path}, f"saved; to go back to it: postman restore {quoted(path)}")

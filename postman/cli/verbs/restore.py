@@ -43,11 +43,13 @@ def restore(call: Call, path: str | None, at: float | None) -> None:
         return
     path = path or generations.at(place, at or 0).path
     refuse_store_file(place.home, path)
-    with closing(snapshot.open_sound(path)):  # before the daemon is disturbed
+    with closing(snapshot.open_sound(path)) as copy:  # before the daemon is disturbed
         was_running = control.stop(StateFolder(place.home))
-    saved = generations.restore(place, path, Actor(Address(MAIN, "human"), "cli"))
-    if was_running:
-        control.start(call.office)
+        try:
+            saved = generations.restore(place, copy, path, Actor(Address(MAIN, "human"), "cli"))
+        finally:
+            if was_running:
+                control.start(call.office)
     call.result(
         {"restored": path, "saved": saved},
         f"restored {path}" + f"\nthe store as it was is in {saved}" * bool(saved),

@@ -1,6 +1,5 @@
 """Saving a generation of the store each hour in which it changed."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -46,10 +45,8 @@ class Generations(Duty):
         place = self.office.place
         with closing(Store(place.home, self.store.now)) as store:
             latest = events.latest(store)
-            saved = generations.save(store, place, "hourly")
+            generations.save(store, place, "hourly")
         self._saved_up_to = latest
-        for old in generations.expired(generations.listing(place), saved.at):
-            os.unlink(old.path)
 
 
 DUTY = Generations
