@@ -10,7 +10,7 @@ from postman.chart.contracts import Contracts
 from postman.chart.fields import MOST_PROBLEMS, Fields
 from postman.chart.lint import lint, lint_footer
 from postman.chart.mermaid import Flowchart, parse
-from postman.chart.model import Chart, Node, Problem, Profile
+from postman.chart.model import Chart, Node, Problem, Profile, bare_name
 from postman.chart.outline import RESERVED, Outline, canonical
 from postman.chart.skills import read_skills
 from postman.chart.source import TOO_LARGE, Unreadable, read_source
@@ -147,7 +147,7 @@ def _nodes(
     nodes = {}
     room = 8 * MOST_BYTES
     for name, drawn in chart.nodes.items():
-        bare = name.rpartition(":")[2]
+        bare = bare_name(name)
         if bare in RESERVED:
             problems.append(Problem("error", drawn.line, f"`{bare}` is a section's name; rename the node"))
         node = _merged(written.get(key, drawn)._replace(name=name) for key in (bare, name))[name]

@@ -8,7 +8,7 @@ from postman.chart import yaml_edit
 from postman.chart.document import compile_text
 from postman.chart.mermaid import rewrite
 from postman.chart.mermaid.patch import Patch
-from postman.chart.model import Chart
+from postman.chart.model import Chart, bare_name
 from postman.chart.outline import Fence, Outline, Section, split_lines
 from postman.chart.settings import names_in
 from postman.errors import BadInput
@@ -152,7 +152,7 @@ class Document:
         }
 
     def _sectioned(self, name: str) -> list[str]:
-        return [section for section in self._sections() if section.rpartition(":")[2] == name]
+        return [section for section in self._sections() if bare_name(section) == name]
 
     def _end_of(self, section: Section) -> int:
         """After its last words. A closing h1 or rule belongs to what follows."""
@@ -218,7 +218,7 @@ class Document:
 
 def drawn_as(chart: Chart, name: str) -> list[str]:
     """The node of that name, and each `team:name`."""
-    return [node for node in chart.nodes if node.rpartition(":")[2] == name]
+    return [node for node in chart.nodes if bare_name(node) == name]
 
 
 @lru_cache(maxsize=1)

@@ -7,12 +7,12 @@ from collections import defaultdict
 
 from postman.chart import placeholders
 from postman.chart.fields import suggestion
-from postman.chart.model import OUTSIDE, Chart, Node, Problem
+from postman.chart.model import OUTSIDE, Chart, Node, Problem, bare_name
 
 
 def lint(chart: Chart, line: int) -> list[Problem]:
     """`line` is the flowchart's."""
-    agents = [node for node in chart.nodes.values() if _bare(node.name) not in OUTSIDE]
+    agents = [node for node in chart.nodes.values() if bare_name(node.name) not in OUTSIDE]
     agents = [node for node in agents if not node.profile.archived]
     found = []
     if agents and not chart.entries:
@@ -20,7 +20,9 @@ def lint(chart: Chart, line: int) -> list[Problem]:
         found.append(Problem("warning", line, f"no node is the entry, which faces people; {fix}"))
     for node in agents:
         if not (node.role or node.contract or node.profile.a2a_url):
-            message = f"`{node.name}` has no contract; write one under the heading ## `{_bare(node.name)}`"
+            message = (
+                f"`{node.name}` has no contract; write one under the heading ## `{bare_name(node.name)}`"
+            )
             found.append(Problem("warning", node.line, message))
     for node in _unreachable(chart, agents):
         message = f"`{node.name}` is unreachable: no route leads to it from the entry; draw a link to it"
@@ -48,19 +50,15 @@ def _unreachable(chart: Chart, agents: list[Node]) -> list[Node]:
     onward: dict[str, set[str]] = defaultdict(set)
     for sender, recipients in chart.routes.items():
         if not chart.nodes[sender].profile.archived:
-            onward[_bare(sender)].update(map(_bare, recipients))
+            onward[bare_name(sender)].update(map(bare_name, recipients))
     # With no entry, any node that can write may become it.
     waiting = [*(chart.entries or filter(onward.get, onward)), *OUTSIDE, chart.settings.approver]
     for address in {address for job in chart.settings.cron for address in job.to.split(",")}:
         waiting += chart.groups.get(address[1:], ()) if address[:1] == "@" else [address.partition("#")[0]]
     reached = set()
     while waiting:
-        name = _bare(waiting.pop())
+        name = bare_name(waiting.pop())
         if name not in reached:
             reached.add(name)
             waiting += onward[name]
-    return [node for node in agents if _bare(node.name) not in reached]
-
-
-def _bare(name: str) -> str:
-    return name.rpartition(":")[2]
+    return [node for node in agents if bare_name(node.name) not in reached]

@@ -150,6 +150,11 @@ class Chart(NamedTuple):
                 found.setdefault(name, node._replace(name=name))
         return list(found.values())
 
+    def hooks_for(self, team: str, name: str) -> list[Hook]:
+        """The office's, then the node's own."""
+        node = self.node(team, name)
+        return [*self.settings.hooks, *(node.profile.hooks if node else ())]
+
     def to_json(self) -> str:
         return dumps(self)
 
@@ -168,6 +173,11 @@ class Chart(NamedTuple):
                 approval=[ApprovalRule(*fields) for fields in settings.approval],
             ),
         )
+
+
+def bare_name(name: str) -> str:
+    """`critic` for `review:critic`."""
+    return name.rpartition(":")[2]
 
 
 def _node(fields: Sequence[Any]) -> Node:

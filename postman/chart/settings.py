@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 
 from postman.chart.fields import MOST_PROBLEMS, Fields, quoted, suggestion
-from postman.chart.model import OUTSIDE, ApprovalRule, Chart, CronJob, Settings
+from postman.chart.model import OUTSIDE, ApprovalRule, Chart, CronJob, Settings, bare_name
 from postman.chart.profile import command_line, read_hooks
 
 KEYS = (
@@ -54,7 +54,7 @@ def read_settings(fields: Fields, chart: Chart, approvers: Mapping[str, int]) ->
 
 def names_in(chart: Chart) -> set[str]:
     """Every name that stands for a node, with its team and without."""
-    return {*chart.nodes, *(name.rpartition(":")[2] for name in chart.nodes)}
+    return {*chart.nodes, *(bare_name(name) for name in chart.nodes)}
 
 
 def check_node(fields: Fields, key: str, name: str, known: Collection[str]) -> bool:
@@ -175,7 +175,7 @@ def _recipients(fields: Fields, chart: Chart, known: Collection[str]) -> str:
     if not addresses:
         fields.report("error", fields.line("to"), f"{fields.where} has no `to`; name a node")
     for address in addresses:
-        name = address.rpartition(":")[2].partition("#")[0]
+        name = bare_name(address).partition("#")[0]
         check_node(fields, "to", name, known)
         if name in chart.nodes and chart.nodes[name].profile.archived:
             fields.fault("to", f"names `{name}`, which is archived, so its mail is refused", "warning")

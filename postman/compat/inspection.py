@@ -61,7 +61,7 @@ def inspect_message(call: Call, id: str, path: bool, body: bool) -> None:
     elif path:
         write(_page(office, message) + "\n")
     else:
-        state = "unread" if message.state in ("unread", "claimed") else "read"
+        state = "unread" if message.waiting else "read"
         where = {"storage_state": state, "node": message.recipient.node}
         found = shapes.described(office.store, message, _page(office, message)) | where
         write_json(_heading(office, id, 1) | {"message": found})

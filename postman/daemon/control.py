@@ -20,7 +20,7 @@ PATIENCE = 60.0
 
 
 def running(folder: StateFolder) -> bool:
-    return locks.held(folder, locks.DAEMON)
+    return locks.daemon_running(folder)
 
 
 def start(office: Office) -> bool:

@@ -41,7 +41,7 @@ class Wait:
         self.asker = asker
         self.any_one = any_one
         self.ids: list[str] = []
-        self._heard = self._newest()
+        self._heard = messages.latest_seq(store)
         self._presence = locks.Presence(store.folder)
 
     def add(self, ids: Sequence[str]) -> None:
@@ -52,7 +52,7 @@ class Wait:
                     raise BadInput(
                         "not_a_request", f"{id} asks for no answer, so there is nothing to wait for"
                     )
-                if slot.asker[:2] != self.asker[:2]:
+                if not slot.asker.same_node(self.asker):
                     raise Refused("not_your_slot", f"{id} is {slot.asker.label(self.asker.team)}'s request")
                 self._attend(slot)
                 self.ids.append(slot.id)
@@ -73,7 +73,7 @@ class Wait:
 
     def meanwhile(self) -> list[Message]:
         """Progress and notices about its requests, since the last call. They stay unread."""
-        start, self._heard = self._heard, self._newest()
+        start, self._heard = self._heard, messages.latest_seq(self.store)
         found = messages.select(
             self.store,
             "seq > ? AND seq <= ? AND kind IN ('progress', 'notice') ORDER BY seq",
@@ -81,7 +81,7 @@ class Wait:
             self._heard,
         )
         return [
-            each for each in found if each.in_reply_to in self.ids and each.recipient[:2] == self.asker[:2]
+            each for each in found if each.in_reply_to in self.ids and each.recipient.same_node(self.asker)
         ]
 
     def finish(self, claim: Claim) -> Outcome:
@@ -106,22 +106,19 @@ class Wait:
         except (OSError, MachineFault):
             pass
 
-    def _newest(self) -> int:
-        return int(self.store.value("SELECT max(seq) FROM messages") or 0)
-
     def _attend(self, slot: Slot) -> None:
         """Of two waits for one request the first keeps it, and the other takes over when that one ends."""
         if not locks.held(self.store.folder, slot.waiter):
             self.store.run("UPDATE slots SET waiter = ? WHERE seq = ?", self._presence.name, slot.seq)
 
     def _unclaimed(self, message: Message) -> bool:
-        return message.state in ("unread", "claimed") and not locks.held(self.store.folder, message.claim)
+        return message.waiting and not locks.held(self.store.folder, message.claim)
 
     def _slots(self) -> list[Slot]:
         return [slot for id in self.ids if (slot := slots.find(self.store, id))]
 
     def _news(self, slot: Slot) -> tuple[str, Message | None]:
-        latest = messages.find(self.store, slot.latest) if slot.latest else None
+        latest = messages.find(self.store, slot.latest)
         if not slot.open:
             return slot.state, latest if slot.state == "answered" else None
         if latest and slot.stage == "blocked" and latest.state != "read":  # once seen, it is waited out

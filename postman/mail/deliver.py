@@ -63,8 +63,9 @@ def tell(
 def _enforce_terms(store: Store, chart: Chart, draft: Draft, envelopes: list[envelope.Envelope]) -> None:
     if draft.host:  # the sender's own host has held it to them
         return
-    exits.check_sender(store, chart, draft.by.address, envelopes[0])
-    if not (node := chart.node(*draft.by.address[:2])):
+    sender = draft.by.address
+    exits.check_sender(store, chart, sender, envelopes[0])
+    if not (node := chart.node(sender.team, sender.node)):
         return
     profile = node.profile
     if profile.reply_requires or (profile.max_open_requests, profile.max_sends_per_hour) != (None, None):

@@ -116,7 +116,7 @@ def _stands_in(chart: Chart, sender: Address, addressee: Address) -> bool:
     """Anyone in a chat may answer what was asked of its channel, and a pool's member for one that is gone."""
     if Address(sender.team, sender.door) == addressee:
         return True
-    return sender[:2] == addressee[:2] and addressee.member > routes.pool_size(chart, addressee)
+    return sender.same_node(addressee) and addressee.member > routes.pool_size(chart, addressee)
 
 
 def _rejection(store: Store, draft: Draft, original: Message) -> Envelope:

@@ -33,7 +33,7 @@ def waiting(store: Store, chart: Chart, reader: Address, sender: Address | None 
     for urgent in (True, False):
         after, size = 0, 2
         while page := messages.select(
-            store, f"{where} ORDER BY seq LIMIT ?", *reader[:2], urgent, after, *values, size
+            store, f"{where} ORDER BY seq LIMIT ?", reader.team, reader.node, urgent, after, *values, size
         ):
             yield from (message for message in page if not spoken_for(store, message))
             after, size = page[-1].seq, min(size * 4, 500)
@@ -42,7 +42,9 @@ def waiting(store: Store, chart: Chart, reader: Address, sender: Address | None 
 def unread_count(store: Store, chart: Chart, reader: Address) -> int:
     mine, values = _mine(store, chart, reader)
     where = f"team = ? AND node = ? AND {mine.replace('to_member', 'member')}"
-    return int(store.value(f"SELECT total(unread) FROM tallies WHERE {where}", *reader[:2], *values))
+    return int(
+        store.value(f"SELECT total(unread) FROM tallies WHERE {where}", reader.team, reader.node, *values)
+    )
 
 
 def spoken_for(store: Store, message: Message) -> bool:
@@ -54,7 +56,7 @@ def spoken_for(store: Store, message: Message) -> bool:
 def takes_pool_mail(store: Store, reader: Address) -> bool:
     """Mail for a pool goes first to a member that owes nothing, and never to a limited one."""
     states = {each.address: each.state for each in members.of_node(store, reader)}
-    if not states or not locks.held(store.folder, locks.DAEMON):  # without the daemon the states are stale
+    if not states or not locks.daemon_running(store.folder):  # without the daemon the states are stale
         return True
     if states.pop(reader, "") == "limited":
         return False

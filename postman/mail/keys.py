@@ -10,6 +10,7 @@ from postman.text import one_line
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from postman.mail.draft import Draft
+    from postman.store.address import Address
     from postman.store.database import Store
 
 _WHERE = "WHERE team = ? AND sender = ? AND member = ? AND key = ?"
@@ -26,11 +27,14 @@ def digest(draft: Draft) -> str:
 
 def earlier(store: Store, draft: Draft) -> Receipt | None:
     row = store.row(f"SELECT digest, receipt FROM keys {_WHERE}", *draft.by.address, draft.key)
-    if row and row[0] != digest(draft):
+    if not row:
+        return None
+    content, receipt = row
+    if content != digest(draft):
         raise BadInput(
             "key_reused", f"the key {one_line(draft.key, 80)} was used for other content; take a new one"
         )
-    return Receipt([Sent(*sent) for sent in loads(row[1])]) if row else None
+    return Receipt([Sent(*sent) for sent in loads(receipt)])
 
 
 def keep(store: Store, draft: Draft, receipt: Receipt) -> None:
@@ -40,6 +44,15 @@ def keep(store: Store, draft: Draft, receipt: Receipt) -> None:
 
 def forget(store: Store, draft: Draft) -> None:
     store.run(f"DELETE FROM keys {_WHERE}", *draft.by.address, draft.key)
+
+
+def forget_all(store: Store, sender: Address) -> None:
+    store.run("DELETE FROM keys WHERE team = ? AND sender = ?", sender.team, sender.node)
+
+
+def greatest(store: Store, sender: Address) -> str:
+    found = store.value("SELECT max(key) FROM keys WHERE team = ? AND sender = ?", sender.team, sender.node)
+    return str(found or "")
 
 
 def ids(store: Store, draft: Draft) -> list[str]:

@@ -43,6 +43,11 @@ class Message(NamedTuple):
         return self.kind in ("request", "question")
 
     @property
+    def waiting(self) -> bool:
+        """What `WAITING` selects."""
+        return self.state in ("unread", "claimed")
+
+    @property
     def labels(self) -> tuple[str, str]:
         """`from` and `to`. They name their teams only when those differ."""
         return self.sender.label(self.recipient.team), self.recipient.label(self.sender.team)
@@ -60,8 +65,12 @@ def _message(store: Store, row: tuple[Any, ...]) -> Message:
     return Message._make((*row[:5], Address(*row[5:8]), Address(*row[8:11]), *row[11:17], details, *row[18:]))
 
 
-def find(store: Store, id: str) -> Message | None:
-    return next(iter(select(store, "id = ?", id)), None)
+def find(store: Store, id: str | None) -> Message | None:
+    return next(iter(select(store, "id = ?", id)), None) if id else None
+
+
+def latest_seq(store: Store) -> int:
+    return int(store.value("SELECT max(seq) FROM messages") or 0)
 
 
 def get(store: Store, id: str) -> Message:

@@ -48,7 +48,7 @@ def contacts(chart: Chart, sender: Address) -> list[Address]:
 
 
 def allowed(chart: Chart, sender: Address, recipient: Address) -> bool:
-    if sender.node == "postman" or is_trigger(sender):
+    if is_trigger(sender):
         return sender.node == "postman" or recipient.team == sender.team
     source, target = sender.door or sender.node, recipient.door or recipient.node
     if sender.team != recipient.team:  # at least one end of the drawn edge must name its team
@@ -57,10 +57,10 @@ def allowed(chart: Chart, sender: Address, recipient: Address) -> bool:
     if target in OUTSIDE and not chart.node(recipient.team, target):
         node = chart.node(sender.team, source)
         return bool(node and node.entry)
-    if source == "human" and not chart.node(
-        sender.team, source
-    ):  # or @all would list the chart for each node
-        return is_agent(recipient) and bool(chart.node(*recipient[:2])) and not _archived(chart, recipient)
+    # Said outright, because `contacts` would list the whole chart for each recipient of an @all.
+    if source == "human" and not chart.node(sender.team, source):
+        node = chart.node(recipient.team, recipient.node)
+        return bool(is_agent(recipient) and node and not node.profile.archived)
     return target in chart.routes.get(source, ()) or Address(sender.team, target) in contacts(chart, sender)
 
 
@@ -87,7 +87,7 @@ def check_sender(chart: Chart, sender: Address) -> None:
 
 def path(chart: Chart, sender: Address, recipient: Address) -> list[Address]:
     """The shortest chain of allowed sends between them, both ends included; empty if there is none."""
-    start, goal = sender._replace(member=0), recipient._replace(member=0)
+    start, goal = sender.whole, recipient.whole
     chains = {start: [start]}
     queue = [start]
     for here in queue:
@@ -98,6 +98,10 @@ def path(chart: Chart, sender: Address, recipient: Address) -> list[Address]:
                 chains[contact] = [*chains[here], contact]
                 queue.append(contact)
     return []
+
+
+def archived_refusal(name: str) -> Refused:
+    return Refused("archived", f"{name} is archived; `postman agent restore {name}` brings it back")
 
 
 def _entry_for(chart: Chart, sender: Address) -> str:
@@ -138,7 +142,7 @@ def _check_recipient(chart: Chart, sender: Address, recipient: Address, teams: S
         raise Refused("unknown_node", _unknown("team", recipient.team, sorted({MAIN, *teams})))
     if not allowed(chart, sender, recipient):
         chain = " -> ".join(step.label(sender.team) for step in path(chart, sender, recipient))
-        detour = chain and sender[:2] != recipient[:2]
+        detour = chain and not sender.same_node(recipient)
         advice = f"the allowed path is {chain}" if detour else _may_write(chart, sender)
         raise Refused("no_route", f"{sender.label(sender.team)} has no route to {label}; {advice}")
 
@@ -150,9 +154,7 @@ def _check_exists(chart: Chart, address: Address, sender: Address | None = None)
         advice = _may_write(chart, sender) if sender else f"the nodes are {_listed(known)}"
         raise Refused("unknown_node", _unknown("node", address.node, [*known, "human"], advice))
     if node.profile.archived:
-        raise Refused(
-            "archived", f"{node.name} is archived; `postman agent restore {node.name}` brings it back"
-        )
+        raise archived_refusal(node.name)
     if address.member > node.profile.size:
         raise Refused(
             "unknown_node", f"{node.name} has no member {address.member}; its count is {node.profile.size}"

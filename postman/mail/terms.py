@@ -20,7 +20,7 @@ HOUR = 3600
 
 
 def enforce(store: Store, profile: Profile, draft: Draft, envelopes: Sequence[Envelope]) -> None:
-    kind, sender = envelopes[0].kind, draft.by.address._replace(member=0)
+    kind, sender = envelopes[0].kind, draft.by.address.whole
     if kind == "answer" and (missing := missing_sections(draft.body, profile.reply_requires)):
         raise Refused(
             "contract_unmet",
@@ -76,7 +76,7 @@ def _count_sends(store: Store, sender: Address, more: int, most: int) -> None:
     now = store.now()
     store.run("DELETE FROM recent_sends WHERE at <= ?", now - HOUR)
     sent, oldest = store.row(
-        "SELECT count(*), min(at) FROM recent_sends WHERE team = ? AND node = ?", *sender[:2]
+        "SELECT count(*), min(at) FROM recent_sends WHERE team = ? AND node = ?", sender.team, sender.node
     )
     if sent + more > most:
         again = f"; try again in {span(oldest + HOUR - now)}" if oldest else ""
@@ -85,4 +85,4 @@ def _count_sends(store: Store, sender: Address, more: int, most: int) -> None:
             f"{sender.node} has sent {sent} messages in an hour and its `bounding` allows {most}{again}",
         )
     for _ in range(more):
-        store.run("INSERT INTO recent_sends VALUES (?, ?, ?)", *sender[:2], now)
+        store.run("INSERT INTO recent_sends VALUES (?, ?, ?)", sender.team, sender.node, now)

@@ -19,7 +19,7 @@ def cancel(store: Store, chart: Chart, by: Actor, id: str) -> Slot:
         slot = slots.find(store, request.id)
         if not slot:
             raise BadInput("not_a_request", f"{id} asks for no answer, so there is nothing to cancel")
-        if caller.node != "human" and slot.asker[:2] != caller[:2]:
+        if caller.node != "human" and not slot.asker.same_node(caller):
             raise Refused("not_your_slot", f"only {slot.asker.label(caller.team)} or human may cancel {id}")
         if caller.node != "human" and not exits.is_here(request, slot.asker):
             raise Refused("wrong_host", f"{id} was asked on {request.host}; cancel it there, or as human")
@@ -82,7 +82,7 @@ def unread(store: Store, by: Actor, id: str) -> messages.Message:
     caller = by.address
     with store.transaction():
         message = messages.get(store, id)
-        if caller.node != "human" and caller[:2] not in (message.sender[:2], message.recipient[:2]):
+        if caller.node != "human" and caller.whole not in (message.sender.whole, message.recipient.whole):
             raise Refused("not_your_slot", f"{id} is {message.labels[1]}'s mail")
         if host := exits.left_for(message):
             outbox.put(store, exits.RELAY, host, message.id, ["unread", caller])

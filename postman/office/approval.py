@@ -160,7 +160,7 @@ def select(store: Store, where: str = "1", *values: object) -> list[Approval]:
 
 
 def _approval(store: Store, slot: Slot, command: Command, lasts: float, spent: str) -> Approval:
-    answer = messages.find(store, slot.latest) if slot.state == "answered" and slot.latest else None
+    answer = messages.find(store, slot.latest) if slot.state == "answered" else None
     if not answer:  # an answer that was pruned approves nothing
         return Approval(slot, command, {"open": "pending", "answered": "expired"}.get(slot.state, slot.state))
     text = messages.body(store, answer)[:1000].lstrip()
@@ -176,7 +176,7 @@ def _approval(store: Store, slot: Slot, command: Command, lasts: float, spent: s
 def _approver(chart: Chart, requester: Address) -> Address:
     """Nobody approves their own command: the approver's go to the person."""
     approver = parse(chart.settings.approver or "human", requester.team)
-    return Address(requester.team, "human") if approver[:2] == requester[:2] else approver
+    return Address(requester.team, "human") if approver.same_node(requester) else approver
 
 
 def _standing(office: Office, command: Command) -> Approval | None:
@@ -264,7 +264,7 @@ def _with_route(chart: Chart, requester: Address, approver: Address) -> Chart:
 
 def _without_terms(chart: Chart, approver: Address) -> Chart:
     """A decision is not a piece of work, so `reply_requires` and `bounding` do not hold it up."""
-    node = chart.node(*approver[:2])
+    node = chart.node(approver.team, approver.node)
     if not node:
         return chart
     profile = node.profile._replace(reply_requires=(), max_sends_per_hour=None)

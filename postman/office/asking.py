@@ -37,7 +37,7 @@ def waiting(office: Office, any_one: bool = False) -> Wait:
 def _finished(store: Store, ids: list[str], any_one: bool) -> bool:
     """Every answer has been read, and no more are wanted."""
     found = [slot for id in ids if (slot := slots.find(store, id))]
-    answers = [messages.find(store, slot.latest or "") for slot in found if slot.state == "answered"]
-    if any(answer and answer.state in ("unread", "claimed") for answer in answers):
+    answers = [messages.find(store, slot.latest) for slot in found if slot.state == "answered"]
+    if any(answer and answer.waiting for answer in answers):
         return False
     return bool(any_one and answers) or not any(slot.open for slot in found)

@@ -150,5 +150,5 @@ def _context(path: str) -> str:
 
 def _line(store: Store, slot: Slot, party: str) -> str:
     line = f"- {slot.id} {party} ({slot.stage}): {messages.get(store, slot.id).subject}"
-    latest = messages.find(store, slot.latest) if slot.latest else None
+    latest = messages.find(store, slot.latest)
     return f"{line}\n  Latest: {one_line(messages.body(store, latest), 300)}" if latest else line

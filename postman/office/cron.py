@@ -11,7 +11,7 @@ from cronsim import CronSim
 
 from postman.chart.model import Chart, CronJob
 from postman.errors import BadInput, Refused
-from postman.mail import exits, routes, slots
+from postman.mail import exits, keys, routes, slots
 from postman.mail.draft import Draft, Receipt
 from postman.office.office import Office
 from postman.store import journal, pauses
@@ -97,7 +97,7 @@ def enrol(store: Store, jobs: Sequence[CronJob]) -> None:
 def handled(store: Store, job: CronJob) -> int | None:
     """A run's key is its time and commits with its mail, so it counts even if the daemon died right after."""
     noted = store.value("SELECT handled FROM cron WHERE name = ?", job.name)
-    keyed = store.value("SELECT max(key) FROM keys WHERE team = ? AND sender = ?", *sender(job).address[:2])
+    keyed = keys.greatest(store, sender(job).address)
     return None if noted is None else max(int(noted), int(keyed or 0))
 
 
@@ -117,7 +117,7 @@ def run_due(office: Office, job: CronJob) -> None:
         fire(office, job, key, _catch_up(job, due, now))
     with store.transaction():
         store.run("UPDATE cron SET handled = ? WHERE name = ?", now, job.name)
-        store.run("DELETE FROM keys WHERE team = ? AND sender = ?", *sender(job).address[:2])
+        keys.forget_all(store, sender(job).address)
 
 
 def fire(office: Office, job: CronJob, key: str = "", catch_up: str = "") -> Receipt:

@@ -16,7 +16,7 @@ def retry(office: Office, id: str, to: Sequence[str] = ()) -> Receipt:
     sender, caller = draft.by.address, office.known_caller
     if (sender.node, draft.by.door) == ("unknown", "drop"):
         raise BadInput("bad_drop_file", f"{id} is a drop file that cannot be read; mend it and drop it again")
-    if caller and caller.node != "human" and caller[:2] != sender[:2]:
+    if caller and caller.node != "human" and not caller.same_node(sender):
         raise Refused(
             "not_your_slot", f"{id} is {sender.label(caller.team)}'s; only its sender or human may retry it"
         )

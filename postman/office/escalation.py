@@ -172,7 +172,7 @@ def _line(store: Store, audience: Audience, request: Request) -> str:
     else:
         state = f"has had no reply for {span(now - slot.changed_at)}, despite reminders"
     line = f"- {slot.id}, {slot.asker.label(team)} -> {slot.holder.label(team)}, {state}: "
-    latest = messages.find(store, slot.latest) if slot.latest else None
+    latest = messages.find(store, slot.latest)
     line += one_line(request.message.subject, 80)
     return f"{line}\n  latest reply: {one_line(latest.subject, 120)}" if latest else line
 

@@ -63,7 +63,7 @@ def request_id(message: Message) -> str:
 
 def ids(store: Store, message: Message) -> dict[str, str]:
     """The reply policy, and the ids that apply."""
-    parent = messages.find(store, message.in_reply_to) if message.in_reply_to else None
+    parent = messages.find(store, message.in_reply_to)
     fields = {
         "reply_policy": "required" if message.reply_required else "none",
         "input_request_id": message.reply_required and request_id(message),
@@ -77,7 +77,7 @@ def ids(store: Store, message: Message) -> dict[str, str]:
 def owed_for(store: Store, message: Message) -> Message | None:
     """The request that an answer to this message would close."""
     if message.kind == "reject":
-        return messages.find(store, message.in_reply_to or "")
+        return messages.find(store, message.in_reply_to)
     return message if message.reply_required else None
 
 

@@ -63,7 +63,7 @@ class Watch:
         self._exchanges: dict[Pair, Exchange] = {}
 
     def look(self, now: float) -> list[Trouble]:
-        latest = self.store.value("SELECT max(seq) FROM messages") or 0
+        latest = messages.latest_seq(self.store)
         start, self._seen = max(self._seen, latest - LOOK_BACK), latest
         for message in messages.select(self.store, "seq > ? AND seq <= ? ORDER BY seq", start, latest):
             if routes.is_agent(message.sender) and routes.is_agent(message.recipient):
@@ -79,7 +79,7 @@ class Watch:
             self._exchanges.pop(pair, None)
         elif message.kind in ("mail", "question"):
             short = self.store.value("SELECT length(body) < ? FROM bodies WHERE seq = ?", SHORT, message.seq)
-            sender = message.sender._replace(member=0)
+            sender = message.sender.whole
             self._exchanges[pair] = after(self._exchanges.get(pair), sender, message.sent_at, bool(short))
 
     def _publish(self, looping: dict[Pair, int]) -> None:
@@ -95,7 +95,7 @@ class Watch:
 
 
 def _pair(message: Message) -> Pair:
-    one, other = sorted(Address(*each[:2]) for each in (message.sender, message.recipient))
+    one, other = sorted([message.sender.whole, message.recipient.whole])
     return one, other
 
 

@@ -16,7 +16,7 @@ LEAD_IN = 20
 
 def find(store: Store, query: Query, team: str = "", node: str = "") -> Iterator[Message]:
     """Newest first. `team` and `node` keep the mail that they sent or received."""
-    if not locks.held(store.folder, locks.DAEMON):
+    if not locks.daemon_running(store.folder):
         with suppress(MachineFault):  # a read-only or full store is searched all the same, only slower
             search.catch_up(store)
     for seq in search.matches(store, query):

@@ -64,12 +64,8 @@ def send(office: Office, draft: Draft) -> Receipt:
 
 
 def _pre_send(office: Office, chart: Chart, draft: Draft) -> Callable[[Draft], Draft] | None:
-    node = chart.node(*draft.by.address[:2])
-    hooks = [
-        hook
-        for hook in (*chart.settings.hooks, *(node.profile.hooks if node else ()))
-        if hook.event == "pre_send"
-    ]
+    sender = draft.by.address
+    hooks = [hook for hook in chart.hooks_for(sender.team, sender.node) if hook.event == "pre_send"]
     if not hooks or os.environ.get("POSTMAN_HOOK") == "pre_send":
         return None
     from postman.office.hooks import pre_send
@@ -77,14 +73,14 @@ def _pre_send(office: Office, chart: Chart, draft: Draft) -> Callable[[Draft], D
     def screen(draft: Draft) -> Draft:
         # The hook is told each recipient by name, however the draft puts it.
         envelopes = envelope.address(office.store, chart, draft)
-        to = [each.recipient.label(draft.by.address.team) for each in envelopes]
+        to = [each.recipient.label(sender.team) for each in envelopes]
         return pre_send(hooks, office.place, draft._replace(to=to))._replace(to=draft.to)
 
     return screen
 
 
 def _shut_doors(chart: Chart, receipt: Receipt) -> list[str]:
-    doors = {sent.to.partition("/")[0] for sent in receipt.sent} & {"slack", "line"}
+    doors = {sent.to.partition("/")[0] for sent in receipt.sent} & set(exits.CHAT)
     return [
         f"no {door} door is set up and trusted, so the mail is stored and cannot leave"
         for door in sorted(doors - set(chart.settings.doors))
@@ -94,7 +90,7 @@ def _shut_doors(chart: Chart, receipt: Receipt) -> list[str]:
 def _not_woken(office: Office, chart: Chart, draft: Draft, receipt: Receipt) -> list[str]:
     recipients = [parse(sent.to, draft.by.address.team) for sent in receipt.sent]
     agents = [recipient for recipient in recipients if routes.is_agent(recipient)]
-    if agents and not locks.held(office.store.folder, locks.DAEMON):
+    if agents and not locks.daemon_running(office.store.folder):
         return ["the daemon is not running, so the mail is stored and nobody is woken; run `postman start`"]
     reasons = {agent.label(draft.by.address.team): _why_asleep(office, chart, agent) for agent in agents}
     return [f"{name} {reason}; the mail is stored and waits" for name, reason in reasons.items() if reason]

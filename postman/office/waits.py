@@ -32,7 +32,7 @@ class Desk(NamedTuple):
 
 
 def desk(store: Store, agent: Address) -> Desk:
-    node = agent._replace(member=0)
+    node = agent.whole
     read = slots.select(store, f"{HELD_BY} AND stage = 'read' ORDER BY seq LIMIT ?", *agent, WINDOW)
     unread = [slot for slot in slots.owed(store, node, WINDOW) if slot.stage == "unread"]
     owed = requests(store, [slot for slot in read + unread if slot.holder.includes(agent)])

@@ -20,15 +20,22 @@ class Address(NamedTuple):
         """`slack` for `slack/U123`; nothing for a node."""
         return self.node.partition("/")[0] if "/" in self.node else ""
 
+    @property
+    def whole(self) -> Address:
+        """The node, whichever of its members this is."""
+        return Address(self.team, self.node)
+
     def label(self, seen_from: str) -> str:
         """As it is written in that team: `worker`, `worker#2`, `review:critic`."""
         name = f"{self.node}#{self.member}" if self.member else self.node
         return name if seen_from == self.team else f"{self.team}:{name}"
 
+    def same_node(self, other: Address) -> bool:
+        return self.team == other.team and self.node == other.node
+
     def includes(self, other: Address) -> bool:
         """True for the same member, and for a pool as a whole with any of its members."""
-        same_node = (self.team, self.node) == (other.team, other.node)
-        return same_node and (self.member == other.member or 0 in (self.member, other.member))
+        return self.same_node(other) and (self.member == other.member or 0 in (self.member, other.member))
 
 
 class Actor(NamedTuple):

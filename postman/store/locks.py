@@ -46,6 +46,10 @@ def held(folder: StateFolder, name: str | None) -> bool:
     return False
 
 
+def daemon_running(folder: StateFolder) -> bool:
+    return held(folder, DAEMON)
+
+
 def daemon_pid(folder: StateFolder) -> int | None:
     """Written once the daemon is ready. A clean stop erases it, so a pid with no lock means a crash."""
     try:

@@ -32,7 +32,7 @@ def by_node(store: Store) -> dict[Address, Tally]:
         "SELECT team, node, sum(unread), sum(owes), sum(awaits) FROM tallies"
         " WHERE unread OR owes OR awaits GROUP BY team, node"
     )
-    return {Address(*row[:2]): Tally(*row[2:]) for row in rows}
+    return {Address(team, node): Tally(*counts) for team, node, *counts in rows}
 
 
 def dead_letters(store: Store) -> int:

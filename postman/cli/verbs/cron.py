@@ -27,7 +27,7 @@ def cron_list(call: Call) -> None:
         }
         when = [cron.local_time(job, at) if at else "never", *(note for note in notes if notes[note])]
         lines += [f"{job.name}  {job.schedule}  -> {job.to}", f"  next: {'; '.join(when)}"]
-    if lines and not locks.held(store.folder, locks.DAEMON):
+    if lines and not locks.daemon_running(store.folder):
         call.warn("the daemon is not running, so no job fires; run `postman start`")
     if call.json:
         write_json({"jobs": described})

@@ -75,7 +75,7 @@ def _escaped(label: str) -> str:
 
 
 def _node(label: str, team: str) -> str:
-    return parse(label, team)._replace(member=0).label(team)
+    return parse(label, team).whole.label(team)
 
 
 def _standing(request: OpenRequest) -> str:

@@ -18,7 +18,7 @@ def inbox(call: Call, everything: bool) -> None:
     office = call.office
     store, reader = office.store, Visit(office).reader
     if everything:
-        found = messages.select(store, "to_team = ? AND to_node = ? ORDER BY seq", *reader[:2])
+        found = messages.select(store, "to_team = ? AND to_node = ? ORDER BY seq", reader.team, reader.node)
     else:
         found = list(islice(inboxes.waiting(store, office.chart, reader), None if call.json else MOST))
     if call.json:

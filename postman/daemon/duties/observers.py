@@ -82,14 +82,12 @@ def _start(office: Office) -> int:
 
 
 def _hooks_for(chart: Chart, event: Event, message: Message) -> Sequence[Hook]:
-    """The office's, then those of the node that the message is for."""
     if message.details.get("hook"):  # a hook sent it, and would be set off again for ever
         return ()
     if exits.left_for(message) and event.event != "overdue":  # the recipient's host runs them
         return ()
-    node = chart.node(*message.recipient[:2])
-    both = [*chart.settings.hooks, *(node.profile.hooks if node else ())]
-    return [hook for hook in both if hook.event == HOOK_FOR[event.event]]
+    charted = chart.hooks_for(message.recipient.team, message.recipient.node)
+    return [hook for hook in charted if hook.event == HOOK_FOR[event.event]]
 
 
 def _payload(store: Store, event: Event, message: Message) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """Purges the agents that have been archived for longer than the trusted `retention`."""
 
-from postman.chart.model import Node
+from postman.chart.model import Node, bare_name
 from postman.daemon.duties import Duty
 from postman.errors import PostmanError
 from postman.office.agents import archives
@@ -23,7 +23,7 @@ class Retention(Duty):
                 archives.since(self.store, node) + retention - now if node.profile.archived else float("inf")
             )
 
-        waits, troubles = {node.name.rpartition(":")[2]: left(node) for node in archived}, []
+        waits, troubles = {bare_name(node.name): left(node) for node in archived}, []
         for name in (name for name, wait in waits.items() if wait <= 0):
             from postman.office.agents.lifecycle import purge
 

@@ -49,8 +49,8 @@ class Timers(Duty):
         store, chart, paused = self.store, self.office.chart, pauses.everyone(self.store)
         counts, desks, idle = tallies.by_node(store), {}, {}
         for member in members.everyone(store):
-            agent, node = member.address, chart.node(*member.address[:2])
-            tally = counts.get(agent._replace(member=0), tallies.Tally())
+            agent, node = member.address, chart.node(member.address.team, member.address.node)
+            tally = counts.get(agent.whole, tallies.Tally())
             if not (tally.owes and node and exits.is_local(store, chart, node)) or pauses.covers(
                 paused, agent
             ):
@@ -63,7 +63,7 @@ class Timers(Duty):
         return desks
 
     def _in_ask(self, agent: Address) -> bool:
-        awaited = slots.awaited(self.store, agent._replace(member=0), waits.WINDOW)
+        awaited = slots.awaited(self.store, agent.whole, waits.WINDOW)
         waiters = {slot.waiter for slot in awaited if slot.asker.includes(agent)}
         return any(locks.held(self.store.folder, waiter) for waiter in waiters)
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from postman.chart import beside
-from postman.chart.model import Chart
+from postman.chart.model import Chart, bare_name
 from postman.errors import BadInput, MachineFault
 from postman.mail.erasing import erase
 from postman.office import binding, briefing, generations, trust
@@ -116,7 +116,7 @@ def distrust(place: Place, name: str) -> None:
 
 
 def _is(owner: str, name: str) -> bool:
-    return owner.rpartition(":")[2] == name
+    return bare_name(owner) == name
 
 
 def _without(values: "trust.Values", name: str) -> "trust.Values":

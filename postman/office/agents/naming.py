@@ -3,9 +3,10 @@
 import re
 
 from postman.chart.edit import drawn_as
-from postman.chart.model import OUTSIDE, Chart, Node
+from postman.chart.model import OUTSIDE, Chart, Node, bare_name
 from postman.chart.outline import RESERVED
 from postman.errors import BadInput, Refused
+from postman.mail.routes import archived_refusal
 from postman.store.address import fold
 from postman.text import nearest, one_line
 
@@ -14,7 +15,7 @@ def everyone(chart: Chart) -> dict[str, Node]:
     """Archived ones too, in the order drawn. `team:node` is the same agent as `node`."""
     found: dict[str, Node] = {}
     for node in chart.nodes.values():
-        name = node.name.rpartition(":")[2]
+        name = bare_name(node.name)
         if name not in OUTSIDE:
             found.setdefault(name, chart.nodes.get(name, node)._replace(name=name))
     return found
@@ -58,7 +59,7 @@ def check_new(chart: Chart, name: str) -> None:
 
 def link_end(chart: Chart, name: str, archived_too: bool = False) -> str:
     """An agent or a door, perhaps as `team:name`, as the flowchart would have it."""
-    bare = fold(name).rpartition(":")[2]
+    bare = bare_name(fold(name))
     if bare not in OUTSIDE and find(chart, bare).profile.archived and not archived_too:
-        raise Refused("archived", f"{bare} is archived; `postman agent restore {bare}` brings it back")
+        raise archived_refusal(bare)
     return fold(name)
