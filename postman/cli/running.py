@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -59,7 +60,7 @@ def report_start(call: Call, plan: Seating, started: bool) -> None:
         "unbound": [{"pane": pane.id, "title": pane.title, "reason": why} for pane, why in plan.unbound],
     }
     _warn_of_trust(call)
-    call.result(data, "\n".join(lines))
+    call.result(data, "\n".join(map(_wrapped, lines)))
 
 
 def offer_trust(call: Call) -> None:
@@ -106,11 +107,16 @@ def report_up(call: Call, opened: Opened, joining: bool) -> str:
     lines = [f"team {team}, in tmux session {opened.session_name}: {started}"]
     for row in rows:
         state = row.state.replace("_", " ") + (f": {row.detail}" if row.detail else "")
-        lines.append(f"  {row.pane:5} {set_cell_size(row.address.label(team), width)}  {state}")
+        start = f"  {row.pane:5} {set_cell_size(row.address.label(team), width)}  "
+        lines.append(start + _wrapped(state, cell_len(start), cell_len(start)))
     advice = list(_advice(call, opened, rows))
     old = f"{counted(unread, 'unread message')} and {counted(owed, 'open request')}"
     afresh = f"; to drop them:\n  {_as_human(call, 'cancel --all')}"
-    lines += ["", *advice, f"Waking old work: {old}{afresh}" if unread or owed else "No old work waits."]
+    lines += [
+        "",
+        *map(_wrapped, advice),
+        f"Waking old work: {old}{afresh}" if unread or owed else "No old work waits.",
+    ]
     if not joining:
         lines.append(f"Watch the team:\n  {shlex.join(_attaching(opened, opened.session_name))}")
     ask = _as_human(call, "ask" + _recipient(office)) + ' -m "your task"'
@@ -174,6 +180,17 @@ def _advice(call: Call, opened: Opened, rows: list[members.Member]) -> Iterator[
         yield f"The shell in pane {pane} is yours. Run there: postman exec {name}{agent}"
     if any(pauses.paused(call.office.store, row.address) for row in rows):
         yield f"Paused agents are not woken until you run: {call.command('resume')}"
+
+
+def _wrapped(line: str, indent: int = 2, used: int = 0) -> str:
+    """Prose is folded to fit 80 columns. A command after it gets a line of its own, to be copied whole."""
+    prose, colon, command = line.partition(": postman ")
+    if len(line) + used <= 80:
+        return line
+    rows = textwrap.wrap(
+        prose + colon[:1], max(30, 80 - indent), break_long_words=False, break_on_hyphens=False
+    )
+    return f"\n{' ' * indent}".join(rows + [f"postman {command}"] * bool(command))
 
 
 def _in_order(office: Office, opened: Opened) -> list[Address]:

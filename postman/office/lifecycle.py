@@ -17,7 +17,7 @@ from postman.panes.occupant import look
 from postman.panes.roster import Pane
 from postman.panes.screen import capture
 from postman.panes.server import NoServer, Server
-from postman.store import journal, members, pauses
+from postman.store import journal, members, pauses, sessions
 from postman.store.address import MAIN, Address
 
 # They describe whoever ran `up`, and would mislead the agents about who they are.
@@ -90,6 +90,7 @@ def down(office: Office) -> tuple[list[Pane], int]:
         with store.transaction():
             for member in filter(None, (members.in_pane(store, pane.server, pane.id) for pane in closed)):
                 members.update(store, member.address, occupant="")  # nobody need be told of this exit
+                sessions.update(store, member.address, asking="")
             if closed:
                 journal.record(store, office.anyone, "down", panes=len(closed))
         plan = binding.settle(office, [pane for pane in seen if pane not in closed], office.anyone)

@@ -57,6 +57,12 @@ def in_pane(store: Store, server: str, pane: str) -> Member | None:
     return next(iter(_select(store, "server = ? AND pane = ?", server, pane)), None)
 
 
+def asking(store: Store) -> dict[Address, str]:
+    """The members whose last hook was a request for permission, and what for."""
+    rows = store.rows("SELECT team, node, member, asking FROM sessions WHERE asking != ''")
+    return {Address(*row[:3]): row[3] for row in rows}
+
+
 def teams(store: Store) -> list[str]:
     return [name for (name,) in store.rows("SELECT name FROM teams ORDER BY name")]
 

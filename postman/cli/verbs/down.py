@@ -26,7 +26,7 @@ def down(call: Call) -> None:
         f"closed {counted(len(closed), 'pane')} of team {office.team}" + ", and stopped the daemon" * stopped
     ]
     if control.running(office.store.folder):
-        why = f"for {counted(left, 'other pane')}" if left else "as `up` did not start it"
-        lines.append(f"the daemon keeps running, {why}; `postman stop` ends it")
+        why = f", for {counted(left, 'other pane')}" if left else ""
+        lines.append(f"the daemon keeps running{why}; `postman stop` ends it")
     ids = [pane.id for pane in closed]
     call.result({"team": office.team, "closed": ids, "daemon_stopped": stopped}, "\n".join(lines))

@@ -129,25 +129,23 @@ class Lookout:
 
     def _changes(self, now: float) -> list[tuple[Member, dict[str, str]]]:
         self.rows = {row.address: row for row in members.everyone(self.store)}
-        paused = pauses.everyone(self.store)
+        paused, asking = pauses.everyone(self.store), members.asking(self.store)
         found = []
         for address, row in self.rows.items():
             seat = self.seats.get(address)
             if seat and seat.looked_at == -inf:
                 continue
-            wanted = self._columns(seat, row, now) if seat else {"state": "no_pane", "occupant": ""}
+            wanted = {"state": "no_pane", "occupant": ""}
+            if seat:
+                had_agent = bool(row.occupant) or row.state == "exited"
+                state, detail = seat.state(now, asking.get(address, ""), had_agent)
+                occupant = "" if seat.gone else seat.token or row.occupant
+                wanted = {"state": state, "detail": detail, "occupant": occupant}
             if pauses.covers(paused, address):
                 wanted |= {"state": "paused", "detail": ""}
             if changes := {key: value for key, value in wanted.items() if getattr(row, key) != value}:
                 found.append((row, changes))
         return found
-
-    def _columns(self, seat: Seat, row: Member, now: float) -> dict[str, str]:
-        waits = seat.occupant.runtime and seat.occupant.reading.state in ("dialog", "not-ready")
-        asking = sessions.get(self.store, seat.address).asking if waits else ""
-        state, detail = seat.state(now, asking, had_agent=bool(row.occupant) or row.state == "exited")
-        occupant = "" if seat.gone else seat.token or row.occupant
-        return {"state": state, "detail": detail, "occupant": occupant}
 
     def _apply(self, row: Member, changes: dict[str, str], now: float) -> None:
         address, seat = row.address, self.seats.get(row.address)
@@ -156,6 +154,8 @@ class Lookout:
         if changes.get("state") in ("exited", "limited", "needs_person"):
             by = postman_itself(address.team)
             journal.record(self.store, by, changes["state"], node=address.node, member=address.label(""))
+        if row.state == "needs_person" and "state" in changes:
+            sessions.update(self.store, address, asking="")
         if "occupant" in changes and row.occupant:
             briefing.forget(self.store, address)
             if seat:

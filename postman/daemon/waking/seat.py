@@ -31,6 +31,8 @@ class Seat:
     was_vacant: bool = False
     held: bool = False
     last_words: str = ""
+    shown: str = ""
+    asked_at: str | None = None  # what it showed when its hook asked for permission
     looked_at: float = -inf  # by the real clock, as tmux's activity is
     limited_at: float | None = None
     failure: str = ""  # why the last nudge did not arrive
@@ -64,6 +66,7 @@ class Seat:
             self.token, self.was_vacant = "", True
         elif runtime or self.understood or (self.pane.made and self.profile.command and not self.launching):
             self._occupied(f"{self.pane.server},{self.pane.id},{job.pid}", bool(runtime))
+        self.shown = screen.capture
         rows = [row for row in screen.filled() if not row.startswith("Pane is dead")]
         self.last_words = one_line(rows[-1], 80) if screen.dead and rows else ""
 
@@ -72,14 +75,24 @@ class Seat:
         if not self.token or recognised or self.occupant.reading.state == "ready":
             self.token = token
 
+    def still_asks(self, asking: str) -> bool:
+        """A dismissed dialog fires no hook. A CLI's screen tells; otherwise, a fresh prompt does."""
+        reading, runtime = self.occupant
+        self.asked_at = None if not asking else self.shown if self.asked_at is None else self.asked_at
+        if not asking or self.gone:
+            return False
+        if runtime:
+            return reading.state in ("dialog", "not-ready")
+        return reading.state != "ready" or self.shown == self.asked_at
+
     def state(self, now: float, asking: str, had_agent: bool) -> tuple[str, str]:
         """The state's name, and a few words on it."""
-        reading, runtime = self.occupant
+        reading = self.occupant.reading
         if self.gone:
             if self.pane.dead or had_agent:
                 return "exited", self.last_words
             return "unknown", "it is at a shell, with no agent"
-        if reading.state == "dialog" or (reading.state == "not-ready" and asking and runtime):
+        if self.still_asks(asking) or reading.state == "dialog":
             return "needs_person", one_line(asking, 80) or "a dialog is open"
         if reading.state == "not-ready" or not self.understood:
             return self._unread_state(now)

@@ -136,7 +136,7 @@ class Waker:
                 members.update(self.store, address, carry_on=False)
             elif (due := max(self._due(seat, mail, bool(row.carry_on)), seat.rests_until)) > now:
                 yield due - now
-            elif seat.understood:
+            elif seat.understood and row.state != "needs_person":
                 self._nudge(seat, mail, now)
 
     def _due(self, seat: Seat, mail: Sequence[Message], carry_on: bool) -> float:

@@ -294,6 +294,18 @@ def test_a_dialog_needs_a_person_and_gets_no_key(rig, claude):
     rig.until(lambda: claude.lines == [MAIL])
 
 
+def test_a_program_whose_hook_asked_for_permission_gets_no_key_until_it_shows_a_fresh_prompt(rig, project):
+    agent = rig.agent()
+    rig.reaches("idle")
+    project("hook", "PermissionRequest", "--as", "worker")
+    rig.send()
+    rig.settle(later=100)
+    assert (rig.row().state, agent.keys) == ("needs_person", "")
+    agent.order("idle")  # as after Esc, which fires no hook
+    rig.until(lambda: agent.lines == [MAIL])
+    rig.reaches("idle")
+
+
 def test_a_limited_agent_is_tried_every_fifteen_minutes_and_at_once_on_resume(rig, claude, project):
     claude.order("+limited")
     claude.order("idle")
