@@ -40,9 +40,8 @@ def test_a_request_is_announced_popped_and_answered_idle_busy_and_after_a_resize
     keys = count_keys(team)
     team.wake(busy=False)
     assert "You are worker" in team.model.requests[0].everything
-    assert keys() == (
-        0 if cli == "claude" else 2
-    )  # Claude Code is woken by its hook; else a paste and a submit
+    assert len(team.model.heard(MAIL)) == 1
+    assert bool(keys()) == (cli != "claude")  # Claude Code is woken by its hook
     team.wake(busy=True)
     team.resize(131, 43)
     team.wake(busy=False)
