@@ -21,8 +21,8 @@ def own_files(chart: Chart, name: str) -> list[Path]:
 
 
 def check_free(chart: Chart, name: str) -> None:
-    for file in own_files(chart, name):
-        raise BadInput("name_taken", f"{file} would become that agent's contract; move or delete it first")
+    if own := own_files(chart, name):
+        raise BadInput("name_taken", f"{own[0]} would become that agent's contract; move or delete it first")
 
 
 def rename(chart: Chart, old: str, new: str) -> None:

@@ -24,7 +24,8 @@ class Document:
         self.newline = Patch(text).newline
         self._unended = not text.endswith(("\r", "\n"))  # then it stays so
         self.chart = compile_text(text, path)
-        for error in self.chart.errors[:1]:
+        if self.chart.errors:
+            error = self.chart.errors[0]
             where = f"{error.file or path}:{error.line}"
             raise BadInput(
                 "invalid_chart", f"{where}: {error.message}\nMend that first; nothing was changed."
@@ -95,9 +96,11 @@ class Document:
         self._accept([node for node in self.chart.nodes if node not in gone], routes)
 
     def _accept(self, nodes: Collection[str], routes: Routes, alone: bool = False) -> None:
-        self.text = self.text.removesuffix(self.newline * self._unended)
+        if self._unended:
+            self.text = self.text.removesuffix(self.newline)
         chart = compile_text(self.text, "" if alone else self.chart.path)._replace(path=self.chart.path)
-        for error in chart.errors[:1]:
+        if chart.errors:
+            error = chart.errors[0]
             raise BadInput(
                 "breaks_chart", f"that would break {chart.path}, so it is unchanged:\n{error.message}"
             )

@@ -130,7 +130,8 @@ class Fields:
                 return length
         except BadInput:
             pass
-        self.wrong(key, "a duration above zero, such as 90s, 15m, 2h or 3d" + ", or never" * endless)
+        wanted = "a duration above zero, such as 90s, 15m, 2h or 3d"
+        self.wrong(key, f"{wanted}, or never" if endless else wanted)
         return None
 
     def pattern(self, key: str, source: str) -> str:
@@ -156,8 +157,10 @@ class Fields:
     def each(self, key: str, where: str, short: str = "") -> list[Fields]:
         """The mappings in a list, or a lone one. With `short`, plain text stands for `{short: text}`."""
         value = self.get(key)
+        if value is None:
+            return []
         found = []
-        for index, item in enumerate(value if isinstance(value, list) else [] if value is None else [value]):
+        for index, item in enumerate(value if isinstance(value, list) else [value]):
             line = value.lines[index] if isinstance(value, Items) else self.line(key)
             if isinstance(item, dict):
                 found.append(Fields(item, where, self.problems, line))

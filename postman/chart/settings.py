@@ -73,8 +73,8 @@ def _approver(approval: Fields, chart: Chart, marked: Mapping[str, int]) -> str:
     named = approval.text("approver").lower()
     if named:
         check_node(approval, "approver", named, {"human", *names_in(chart)})
-    first, *others = dict.fromkeys([named, *marked] if named else marked or [""])
-    for other in others[:1]:
+    first = named or next(iter(marked), "")
+    if other := next((name for name in marked if name != first), ""):
         message = f"both `{first}` and `{other}` are named as the approver; there can be only one"
         approval.report("error", marked[other], message)
     return first

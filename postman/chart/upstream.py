@@ -81,9 +81,8 @@ class Companions:
                     found.append(self._markdown_node(path, text, canonical(stem)))
                 else:
                     found += self._table_nodes(self._tables(path, text), known)
-            elif ending in (".md", ".toml") and is_upstream_folder(
-                self.folder
-            ):  # a project may have any nodes/
+            elif ending in (".md", ".toml") and is_upstream_folder(self.folder):
+                # Only there: a project may have a nodes/ folder for reasons of its own.
                 self._report(path, "warning", 0, f"{quoted(stem)} is not in the flowchart; draw it")
         return found
 

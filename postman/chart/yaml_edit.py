@@ -23,7 +23,8 @@ def with_key(source: str, key: str, value: str, newline: str) -> str:
     root = _compose(source)
     if isinstance(root, yaml.MappingNode) and root.flow_style:
         at = source.index("{", root.start_mark.index) + 1
-        return f'{source[:at]}"{key}": {json.dumps(value)}{", " * bool(root.value)}{source[at:]}'
+        comma = ", " if root.value else ""
+        return f'{source[:at]}"{key}": {json.dumps(value)}{comma}{source[at:]}'
     plain = re.fullmatch(r"(?!(?i:true|false|null)$)\w[\w./-]*(?::\w+)*", value)
     indent = " " * root.start_mark.column if root else ""
     return f"{source}{indent}{key}: {value if plain else json.dumps(value, ensure_ascii=False)}{newline}"

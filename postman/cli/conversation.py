@@ -25,14 +25,15 @@ def when(moment: float, pattern: str = "%b %d %H:%M") -> str:
 def parties(sender: Address, recipient: Address, team: str) -> str:
     """Mail within another team names that team once."""
     within = sender.team if sender.team == recipient.team else team
-    return one_line(f"{within}: " * (within != team) + f"{sender.label(within)} → {recipient.label(within)}")
+    pair = f"{sender.label(within)} → {recipient.label(within)}"
+    return one_line(pair if within == team else f"{within}: {pair}")
 
 
 def heading(store: Store, message: Message, team: str) -> Text:
     slot = slots.find(store, message.id) if message.reply_required else None
     marks = [
-        "urgent" * message.urgent,
-        message.kind * (message.kind != "mail"),
+        "urgent" if message.urgent else "",
+        "" if message.kind == "mail" else message.kind,
         ("blocked" if slot.open and slot.stage == "blocked" else slot.state) if slot else "",
         {"unread": "unread", "aside": "set aside"}.get(message.state, ""),
     ]

@@ -24,7 +24,7 @@ def parse(argv: Sequence[str]) -> tuple[Verb, dict[str, Any]] | None:
 def find(argv: Sequence[str]) -> Verb | None:
     if not (argv and argv[0].isascii() and argv[0].isalpha()):
         return None
-    module = f"postman.cli.verbs.{argv[0]}" + "_" * (argv[0] == "import")
+    module = "postman.cli.verbs." + ("import_" if argv[0] == "import" else argv[0])
     try:
         __import__(module)
     except ModuleNotFoundError as error:

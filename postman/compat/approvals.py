@@ -94,7 +94,9 @@ def _command(given: dict[str, Any]) -> Command:
     line = (given["line"] or (words[0] if len(words) == 1 else shlex.join(words))).strip()
     if not (line and given["label"]) or (given["line"] and words):
         raise BadInput("usage", "give --label and one --command; see `tmux-a2a-postman execute-bash --help`")
-    return Command(["bash", "-lc", line], os.getcwd(), *(given[key] or "" for key in Command._fields[2:]))
+    return Command(
+        ["bash", "-lc", line], os.getcwd(), given["label"], given["category"] or "", given["reason"] or ""
+    )
 
 
 def _decide(call: Call, thread: str | None, decision: str, reason: str) -> int:

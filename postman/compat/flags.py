@@ -43,10 +43,11 @@ def verb_first(argv: Sequence[str]) -> list[str]:
     """The shared flags may also stand before the verb."""
     takes_value = {flag.name[2:]: not flag.switch for flag in SHARED}
     at = 0
-    while (
-        at < len(argv) and (name := argv[at].partition("=")[0])[:1] == "-" and name.lstrip("-") in takes_value
-    ):
-        at += 2 if takes_value[name.lstrip("-")] and name == argv[at] else 1
+    while at < len(argv) and argv[at].startswith("-"):
+        name, equals, _ = argv[at].lstrip("-").partition("=")
+        if name not in takes_value:
+            break
+        at += 2 if takes_value[name] and not equals else 1
     return [*argv[at : at + 1], *argv[:at], *argv[at + 1 :]] if argv[at:] else ["help"]
 
 
@@ -61,7 +62,7 @@ def read(verb: Verb, words: Sequence[str]) -> dict[str, Any] | None:
         if word in HELP:
             return None
         if "words" in flags and (word == "--" or not word.startswith("-")):
-            values["words"] = [word] * (word != "--") + list(rest)
+            values["words"] = list(rest) if word == "--" else [word, *rest]
         elif not flag:
             raise _mistake(verb, f"{verb.name} does not take {one_line(name, 60)}")
         else:

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from postman.store.database import Store
 
 _CLAIMS = ("command", "cwd", "env-allowlist", "timeout-seconds", "side-effect-class", "artifact", "hash")
-_CLOSING = ("DONE:", "BLOCKED:", "APPROVED:", "NOT APPROVED:")
+_DECIDING = ("APPROVED:", "NOT APPROVED:")
+_CLOSING = ("DONE:", "BLOCKED:", *_DECIDING)
 _WHY_OPEN = {
     "input_request_not_open": "that is no open input request, so this went as plain mail",
     "wrong_participant": "the request stays open, as it is not yours to answer",
@@ -56,10 +57,11 @@ def send_heredoc(call: Call, to: str, reply_required: bool, no_reply: bool, **mo
     office = call.office
     given = {key: value or "" for key, value in more.items()}
     draft = office.draft([to], read_body(office, None, None), reply_required=reply_required)
-    decides = draft.body.lstrip().startswith(_CLOSING[2:])
-    named = given["fills"] or given["reply_to"] or given["thread_id"] * decides
+    decides = draft.body.lstrip().startswith(_DECIDING)
+    named = given["fills"] or given["reply_to"] or (given["thread_id"] if decides else "")
     if original := shapes.find(office.store, named):
-        _check_hash(office.store, draft, original, given["command_hash"] * decides)
+        if decides:
+            _check_hash(office.store, draft, original, given["command_hash"])
         draft = _joined(office, draft, original)
     elif thread := shapes.find(office.store, given["thread_id"]):
         draft = draft._replace(thread=thread.id)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from postman.office.office import Office
     from postman.office.status import NodeStatus, Status
 
-# Both rise.
+# Both run from the best to the worst.
 MARKS = {"initial": "⚫", "ready": "🟢", "waiting": "🟡", "pending": "🔷", "stale": "🔴"}
 SEVERITIES = (
     *("ok", "working", "expected_wait", "needs_action", "blocked"),

@@ -42,7 +42,8 @@ def start(office: Office) -> bool:
         if running(folder) and locks.daemon_pid(folder):  # ours, or that of a `start` that was quicker
             return daemon.poll() is None
         log.seek(start_of_run)
-        last_words = ["it said nothing", *log.read().decode(errors="replace").splitlines()][-1]
+        said = log.read().decode(errors="replace").splitlines()
+        last_words = said[-1] if said else "it said nothing"
     raise MachineFault(
         "daemon_failed", f"the daemon did not start: {one_line(last_words)}\nIts log is {folder.join(LOG)}"
     )

@@ -127,7 +127,9 @@ class Wait:
             self.store,
             "state = 'open' AND holder_team = ? AND holder_node = ? AND ? IN (0, holder_member) AND seq > ?"
             " AND asker_team = ? AND asker_node = ? AND ? IN (0, asker_member) ORDER BY seq LIMIT 50",
-            *(*slot.asker, slot.seq, *slot.holder),
+            *slot.asker,
+            slot.seq,
+            *slot.holder,
         )
         questions = (messages.get(self.store, each.id) for each in asked_back)
         return next((("question", each) for each in questions if not self._anothers(each)), ("", None))

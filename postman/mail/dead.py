@@ -44,7 +44,9 @@ def keep(store: Store, draft: Draft, reason: str) -> str:
     with store.transaction():
         store.run(
             "INSERT INTO dead_letters VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(id, store.now(), *draft.by.address),
+            id,
+            store.now(),
+            *draft.by.address,
             *map(storable, (",".join(draft.to), reason, dumps(options), draft.body)),
         )
         journal.record(store, draft.by, "refused", id, reason=storable(reason))
@@ -73,8 +75,8 @@ def select(store: Store, where: str = "1 ORDER BY seq", *values: object) -> list
 
 
 def get(store: Store, id: str) -> DeadLetter:
-    for letter in select(store, "id IN (?1, (SELECT id FROM former_ids WHERE former = ?1))", id):
-        return letter
+    if found := select(store, "id IN (?1, (SELECT id FROM former_ids WHERE former = ?1))", id):
+        return found[0]
     raise BadInput("unknown_id", f"no dead letter has the id {one_line(id, 80)}; see `postman dead list`")
 
 

@@ -77,11 +77,13 @@ def _enforce_terms(store: Store, chart: Chart, draft: Draft, envelopes: list[env
 def _post(store: Store, chart: Chart, draft: Draft, to: envelope.Envelope) -> Sent:
     id = draft.id or new_id("m")
     way_out = exits.door_for(chart, to.recipient) if draft.host else exits.exit_for(store, chart, to)
+    door, destination = way_out or ("", "")
+    thread = to.parent.thread if to.parent else id
     message = messages.Message(
         seq=0,
         id=id,
         kind=to.kind,
-        thread=draft.thread if draft.host else to.parent.thread if to.parent else id,
+        thread=draft.thread if draft.host else thread,
         in_reply_to=to.in_reply_to,
         sender=draft.by.address,
         recipient=to.recipient,
@@ -90,7 +92,7 @@ def _post(store: Store, chart: Chart, draft: Draft, to: envelope.Envelope) -> Se
         urgent=draft.urgent,
         quiet=draft.quiet,
         door=draft.by.door,
-        host=way_out[1] if way_out and way_out[0] == "relay" else draft.host,
+        host=destination if door == exits.RELAY else draft.host,
         details=dict(draft.details),
         state="away" if way_out else "read" if routes.is_trigger(to.recipient) else "unread",
     )
@@ -102,5 +104,5 @@ def _post(store: Store, chart: Chart, draft: Draft, to: envelope.Envelope) -> Se
     if to.slot:
         slots.settle(store, draft.by, to.slot, message)
     if way_out:
-        outbox.put(store, *way_out, id)
+        outbox.put(store, door, destination, id)
     return Sent(id, message.labels[1])

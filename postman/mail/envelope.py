@@ -137,17 +137,24 @@ def _rejection(store: Store, draft: Draft, original: Message) -> Envelope:
 def as_plain_mail(store: Store, sender: Address, envelope: Envelope) -> Envelope:
     """Plain mail closes nothing, but it may unblock its recipient, or be an answer sent the wrong way."""
     recipient, parent = envelope.recipient, envelope.parent
-    named = parent and (slots.find(store, parent.id) or slots.find(store, parent.in_reply_to))
-    first = [named] if named and named.open and named.holder.includes(recipient) else []
-    for slot in [*first, *slots.owed(store, recipient)] if parent else ():
-        blocked_on_sender = slot.stage == "blocked" and slot.asker.includes(sender)
-        if blocked_on_sender and parent and messages.get(store, slot.id).thread == parent.thread:
-            return envelope._replace(slot=slot)
+    if parent and (blocked := _blocked_in_thread(store, sender, recipient, parent)):
+        return envelope._replace(slot=blocked)
     for slot in slots.owed(store, sender):
         if slot.asker.includes(recipient):
             owed = f"you still owe {recipient.label(sender.team)} an answer, and this did not give it"
             return envelope._replace(warning=f'{owed}: `postman reply {slot.id} -m "your answer"`')
     return envelope
+
+
+def _blocked_in_thread(store: Store, asker: Address, holder: Address, parent: Message) -> Slot | None:
+    """The slot that `parent` names comes first, as it may lie beyond the oldest few that are searched."""
+    named = slots.find(store, parent.id) or slots.find(store, parent.in_reply_to)
+    first = [named] if named and named.open and named.holder.includes(holder) else []
+    for slot in [*first, *slots.owed(store, holder)]:
+        blocked = slot.stage == "blocked" and slot.asker.includes(asker)
+        if blocked and messages.get(store, slot.id).thread == parent.thread:
+            return slot
+    return None
 
 
 def member_in_thread(store: Store, pool: Address, thread: str) -> Address:

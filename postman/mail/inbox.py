@@ -25,7 +25,7 @@ def waiting(store: Store, chart: Chart, reader: Address, sender: Address | None 
     """What `pop` would give this reader, in order: urgent first, then oldest first."""
     if reader.member and not unread_count(store, chart, reader):  # or it would search the others' backlog
         return
-    mine, values = _mine(store, chart, reader)
+    mine, values = _mine(store, chart, reader, "to_member")
     if sender:
         mine += " AND from_team = ? AND from_node = ? AND ? IN (0, from_member)"
         values += sender
@@ -40,8 +40,8 @@ def waiting(store: Store, chart: Chart, reader: Address, sender: Address | None 
 
 
 def unread_count(store: Store, chart: Chart, reader: Address) -> int:
-    mine, values = _mine(store, chart, reader)
-    where = f"team = ? AND node = ? AND {mine.replace('to_member', 'member')}"
+    mine, values = _mine(store, chart, reader, "member")
+    where = f"team = ? AND node = ? AND {mine}"
     return int(
         store.value(f"SELECT total(unread) FROM tallies WHERE {where}", reader.team, reader.node, *values)
     )
@@ -64,13 +64,13 @@ def takes_pool_mail(store: Store, reader: Address) -> bool:
     return not (free and tallies.of(store, reader).owes)
 
 
-def _mine(store: Store, chart: Chart, reader: Address) -> tuple[str, tuple[object, ...]]:
+def _mine(store: Store, chart: Chart, reader: Address, column: str) -> tuple[str, tuple[object, ...]]:
     """Mail for a member that the pool no longer has counts as the pool's."""
     if not reader.member:
         return "1", ()
     if not takes_pool_mail(store, reader):
-        return "to_member = ?", (reader.member,)
-    return "(to_member IN (0, ?) OR to_member > ?)", (reader.member, routes.pool_size(chart, reader))
+        return f"{column} = ?", (reader.member,)
+    return f"({column} IN (0, ?) OR {column} > ?)", (reader.member, routes.pool_size(chart, reader))
 
 
 def mark_announced(store: Store, by: Actor, announced: Sequence[Message], how: str) -> None:
@@ -90,7 +90,9 @@ def mark_read(store: Store, by: Actor, message: Message) -> None:
     member = by.address.member
     store.run(
         "UPDATE messages SET state = 'read', claim = NULL, read_at = ?, reader = ? WHERE seq = ?",
-        *(store.now(), member, message.seq),
+        store.now(),
+        member,
+        message.seq,
     )
     slot = slots.find(store, message.in_reply_to if message.kind == "reject" else message.id)
     if slot and slot.open and slot.stage == "unread":
@@ -116,7 +118,9 @@ class Claim:
         repeat = bool(message.redelivered or message.state == "claimed")
         self.store.run(
             "UPDATE messages SET state = 'claimed', claim = ?, redelivered = ? WHERE seq = ?",
-            *(self._presence.name, repeat, message.seq),
+            self._presence.name,
+            repeat,
+            message.seq,
         )
         if message.claim:
             self.store.folder.remove(f"locks/{message.claim}")
@@ -129,11 +133,12 @@ class Claim:
     def __exit__(self, failure: object, *_: object) -> None:
         if not self._presence:
             return
+        finish = self._put_back if failure else self._confirm
         try:
             with self.store.transaction():
                 for message in self.taken:
                     if messages.select(self.store, "seq = ? AND claim = ?", message.seq, self._presence.name):
-                        (self._put_back if failure else self._confirm)(message)
+                        finish(message)
         except MachineFault:
             if not failure:  # otherwise the first failure is the one to report
                 raise

@@ -58,11 +58,14 @@ def select(store: Store, where: str, *values: object) -> list[Message]:
 
 
 def _message(store: Store, row: tuple[Any, ...]) -> Message:
-    details = loads(row[17])
+    """The columns are in the order of the fields, with three for each address."""
+    head, sender, recipient = row[:5], Address(*row[5:8]), Address(*row[8:11])
+    *middle, text = row[11:18]
+    details = loads(text)
     for index, path in enumerate(details.get("attachments", ())):
         if (inside := path.split("/")[-3:])[0] == "attachments":  # the project may have moved since
             details["attachments"][index] = store.folder.join("/".join(inside))
-    return Message._make((*row[:5], Address(*row[5:8]), Address(*row[8:11]), *row[11:17], details, *row[18:]))
+    return Message._make((*head, sender, recipient, *middle, details, *row[18:]))
 
 
 def find(store: Store, id: str | None) -> Message | None:
@@ -104,8 +107,12 @@ def body(store: Store, message: Message) -> str:
 
 
 def insert(store: Store, message: Message, text: str) -> Message:
-    addresses = (*message.sender, *message.recipient)
-    values = (*message[1:5], *addresses, *message[7:13], dumps(message.details), *message[14:])
+    values: list[object] = []
+    for field in message[1:]:  # SQLite gives the `seq`
+        if isinstance(field, Address):
+            values += field
+        else:
+            values.append(dumps(field) if isinstance(field, dict) else field)
     seq = store.insert(f"INSERT INTO messages VALUES (NULL{', ?' * len(values)})", *values)
     store.run("INSERT INTO bodies VALUES (?, ?)", seq, text)
     return message._replace(seq=seq)

@@ -33,28 +33,30 @@ class Slot(NamedTuple):
 
 
 def select(store: Store, where: str, *values: object) -> list[Slot]:
-    rows = store.rows(f"SELECT * FROM slots WHERE {where}", *values)
-    return [Slot._make((*row[:2], Address(*row[2:5]), Address(*row[5:8]), *row[8:])) for row in rows]
+    found = []
+    for seq, id, *rest in store.rows(f"SELECT * FROM slots WHERE {where}", *values):
+        asker, holder = Address(*rest[:3]), Address(*rest[3:6])
+        found.append(Slot(seq, id, asker, holder, *rest[6:]))
+    return found
 
 
 def find(store: Store, id: str | None) -> Slot | None:
-    return (
-        next(iter(select(store, "seq = (SELECT seq FROM messages WHERE id = ?)", id)), None) if id else None
-    )
+    found = select(store, "seq = (SELECT seq FROM messages WHERE id = ?)", id) if id else []
+    return found[0] if found else None
 
 
 def owed(store: Store, holder: Address, limit: int = 50) -> list[Slot]:
     """Oldest first. A member owes only what it has taken, or what was addressed to it."""
     if holder.member:  # so that the search ends at its last one, and not at the end of the pool's backlog
         limit = min(limit, tallies.of(store, holder).owes)
-    return _open_for(store, "holder", holder, limit)
+    return _oldest_open(store, "holder", holder, limit)
 
 
 def awaited(store: Store, asker: Address, limit: int = 50) -> list[Slot]:
-    return _open_for(store, "asker", asker, limit)
+    return _oldest_open(store, "asker", asker, limit)
 
 
-def _open_for(store: Store, side: str, address: Address, limit: int) -> list[Slot]:
+def _oldest_open(store: Store, side: str, address: Address, limit: int) -> list[Slot]:
     where = f"state = 'open' AND {side}_team = ? AND {side}_node = ? AND ? IN (0, {side}_member)"
     return select(store, f"{where} ORDER BY seq LIMIT ?", *address, limit)
 

@@ -66,7 +66,8 @@ def start_afresh(store: Store, chart: Chart, by: Actor, before: float) -> tuple[
         aside = store.run(
             "UPDATE messages SET state = 'aside', claim = NULL"
             f" WHERE {messages.WAITING} AND to_team = ? AND sent_at <= ?",
-            *(team, before),
+            team,
+            before,
         )
         where = "state = 'open' AND ? IN (asker_team, holder_team) AND opened_at <= ? ORDER BY seq"
         cancelled = slots.select(store, where, team, before)

@@ -122,7 +122,8 @@ def decide(office: Office, id: str, approved: bool, comment: str = "") -> Receip
             state = next((each.state for each in select(store, "seq = ?", slot.seq)), slot.state)
             raise BadInput("already_decided", f"{slot.id} is already {state}")
         body = f"{YES if approved else NO} {comment.strip() or one_line(line)}\n"
-        body += "\nRun the same command again now, if it has not run.\n" * approved
+        if approved:
+            body += "\nRun the same command again now, if it has not run.\n"
         if (request := messages.get(store, slot.id)).state == "unread":
             inbox.mark_read(store, by, request)
         receipt = deliver(store, _without_terms(chart, by.address), Draft(by, body, reply_to=slot.id))

@@ -45,7 +45,8 @@ def headline(troubles: list[Trouble]) -> str:
     mail = [each.message.partition(":")[0] for each in troubles if each.kind == "mail_for_human"]
     kinds = [each.kind.replace("_", " ") for each in troubles if each.kind != "mail_for_human"]
     parts = list(dict.fromkeys([*mail, *kinds]))
-    return f"postman: {parts[0]}" + f" +{len(parts) - 1}" * bool(parts[1:]) if parts else ""
+    more = f" +{len(parts) - 1}" if len(parts) > 1 else ""
+    return f"postman: {parts[0]}{more}" if parts else ""
 
 
 def _concern(store: Store, trouble: Trouble) -> Concern:

@@ -53,11 +53,11 @@ def standing(office: Office, address: Address) -> str:
 
 
 def contact_lines(chart: Chart, address: Address) -> str:
-    return "\n".join(
-        f"- {contact.label(address.team)}" + (f": {other.role}" if other and other.role else "")
-        for contact in routes.contacts(chart, address)
-        for other in [chart.node(contact.team, contact.node)]
-    )
+    lines = []
+    for contact in routes.contacts(chart, address):
+        node = chart.node(contact.team, contact.node)
+        lines.append(f"- {contact.label(address.team)}" + (f": {node.role}" if node and node.role else ""))
+    return "\n".join(lines)
 
 
 def obligations(store: Store, address: Address) -> str:
@@ -71,14 +71,10 @@ def obligations(store: Store, address: Address) -> str:
         for slot in slots.awaited(store, address, MOST_LISTED)
     ]
     sections = [
-        "\n".join([title, "", *lines, *([f"- and {total - len(lines)} more"] if total > len(lines) else [])])
-        for title, lines, total in [
-            ("## You owe an answer (`postman show ID` prints the request)", owed, tally.owes),
-            ("## You await an answer", awaited, tally.awaits),
-        ]
-        if lines
+        _section("## You owe an answer (`postman show ID` prints the request)", owed, tally.owes),
+        _section("## You await an answer", awaited, tally.awaits),
     ]
-    return "\n\n".join(sections)
+    return "\n\n".join(filter(None, sections))
 
 
 def unseen(office: Office, address: Address) -> str:
@@ -146,6 +142,11 @@ def _context(path: str) -> str:
     except OSError as error:
         return f"The file cannot be read: {error.strerror}."
     return decode(data, "replace") + (f"\n\nThe rest is in {path}." if len(data) == CONTEXT_LIMIT else "")
+
+
+def _section(title: str, lines: list[str], total: int) -> str:
+    more = [f"- and {total - len(lines)} more"] if total > len(lines) else []
+    return "\n".join([title, "", *lines, *more]) if lines else ""
 
 
 def _line(store: Store, slot: Slot, party: str) -> str:

@@ -36,9 +36,9 @@ class Command(NamedTuple):
         return storable(shlex.join(self.argv))
 
     def same_as(self, other: Command) -> bool:
-        return self._replace(argv=list(self.argv), reason="") == other._replace(
-            argv=list(other.argv), reason=""
-        )
+        """The reason may differ."""
+        this, that = (each._replace(argv=list(each.argv), reason="") for each in (self, other))
+        return this == that
 
     def to_json(self) -> str:
         return json.dumps(self._asdict())

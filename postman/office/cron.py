@@ -150,5 +150,5 @@ def local_time(job: CronJob, moment: float) -> str:
 def _catch_up(job: CronJob, due: Sequence[int], now: int) -> str:
     if not due[1:] and now - due[0] <= LATE:
         return ""
-    runs = counted(len(due), "missed run") + " or more" * (len(due) == MOST_COUNTED)
+    runs = counted(len(due), "missed run") + (" or more" if len(due) == MOST_COUNTED else "")
     return f"{runs} since {local_time(job, due[0])}"

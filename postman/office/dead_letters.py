@@ -12,7 +12,8 @@ from postman.store import outbox
 
 def retry(office: Office, id: str, to: Sequence[str] = ()) -> Receipt:
     """A letter that is refused again stays one dead letter, under the same id."""
-    id, _, _, draft = dead.get(office.store, id)
+    letter = dead.get(office.store, id)
+    id, draft = letter.id, letter.draft
     sender, caller = draft.by.address, office.known_caller
     if (sender.node, draft.by.door) == ("unknown", "drop"):
         raise BadInput("bad_drop_file", f"{id} is a drop file that cannot be read; mend it and drop it again")
@@ -23,11 +24,13 @@ def retry(office: Office, id: str, to: Sequence[str] = ()) -> Receipt:
     details = dict(draft.details)
     parcel = details.pop("parcel", None)  # it was accepted once and could not leave, so it only queues again
     draft = draft._replace(details=details)
-    if parcel and not to and (not parcel[2] or messages.find(office.store, parcel[2])):
-        with office.store.transaction():
-            outbox.put(office.store, *parcel)
-            dead.drop(office.store, office.anyone, id, "retried")
-        return Receipt([Sent(parcel[2] or id, ",".join(draft.to))])
+    if parcel and not to:
+        door, destination, message, *payload = parcel
+        if not message or messages.find(office.store, message):
+            with office.store.transaction():
+                outbox.put(office.store, door, destination, message, *payload)
+                dead.drop(office.store, office.anyone, id, "retried")
+            return Receipt([Sent(message or id, ",".join(draft.to))])
     if to:
         # A chat message's id is that of its thread there, and only one recipient's copy can have it.
         one = len(to) == 1 and not set(to[0]) & set(",@") and not draft.host

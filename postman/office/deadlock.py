@@ -40,7 +40,9 @@ def trouble(cycle: Cycle) -> Trouble:
     team = last.holder.team
     message = f"{_names(cycle, team)} wait on each other; {last.holder.label(team)} was told to answer"
     one_team = all(slot.holder.team == team for slot in cycle)
-    return Trouble("deadlock", f"{message}, or `postman cancel {last.id}` frees them", team * one_team)
+    return Trouble(
+        "deadlock", f"{message}, or `postman cancel {last.id}` frees them", team if one_team else ""
+    )
 
 
 def break_up(store: Store, chart: Chart, cycle: Cycle) -> None:
@@ -55,7 +57,7 @@ def break_up(store: Store, chart: Chart, cycle: Cycle) -> None:
     )
     key = "deadlock " + " ".join(slot.id for slot in cycle)
     draft = Draft(postman_itself(team), body, [last.holder.label(team)], urgent=True, key=key, about=last.id)
-    if not keys.ids(store, draft):
+    if not keys.used(store, draft):
         with store.transaction():
             deliver(store, chart, draft)
             journal.record(store, draft.by, "deadlock", last.id, last.holder.node, nodes=_names(cycle, team))

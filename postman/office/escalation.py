@@ -90,9 +90,10 @@ def escalate(store: Store, chart: Chart, spared: set[Audience]) -> set[Audience]
 def _due(store: Store) -> list[Alarm]:
     rows = store.rows(
         "SELECT seq, reason, step FROM alarms WHERE parked = 0 AND at <= ? ORDER BY at LIMIT ?",
-        *(store.now(), BATCH),
+        store.now(),
+        BATCH,
     )
-    found = slots.select(store, f"seq IN ({', '.join(str(row[0]) for row in rows)})")
+    found = slots.select(store, f"seq IN ({', '.join(str(seq) for seq, _, _ in rows)})")
     requests = {each.slot.seq: each for each in waits.requests(store, found)}
     return [Alarm(requests[seq], reason, step) for seq, reason, step in rows]
 
@@ -153,7 +154,7 @@ def _with_chats(chart: Chart, recipient: Address) -> list[Address]:
 
 def _text(store: Store, audience: Audience, requests: Sequence[Request], backlog: bool) -> str:
     reader, first = audience.recipient, requests[0]
-    several = f"{len(requests)} requests" + " or more" * backlog
+    several = f"{len(requests)} requests" + (" or more" if backlog else "")
     lines = [f"{audience.reason.title()}: {several if requests[1:] else first.message.subject}\n"]
     lines += [_line(store, audience, each) for each in requests[:MOST_LISTED]]
     if backlog or requests[MOST_LISTED:]:
@@ -164,9 +165,9 @@ def _text(store: Store, audience: Audience, requests: Sequence[Request], backlog
 def _line(store: Store, audience: Audience, request: Request) -> str:
     slot, team, now = request.slot, audience.recipient.team, store.now()
     if audience.reason == "overdue":
-        state = f"sent {span(now - slot.opened_at)} ago, is overdue" + f" and {slot.stage}" * (
-            slot.stage != "read"
-        )
+        state = f"sent {span(now - slot.opened_at)} ago, is overdue"
+        if slot.stage != "read":
+            state += f" and {slot.stage}"
     elif audience.reason == "blocked":
         state = f"has been blocked for {span(now - slot.changed_at)}"
     else:

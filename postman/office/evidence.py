@@ -88,7 +88,8 @@ def get(store: Store, id: str) -> Run:
         raise BadInput(
             "unknown_id", f"no run has the id {one_line(id, 80)}; `postman run -- COMMAND` records one"
         )
-    return Run(row[0], Address(*row[1:4]), row[4], Command.from_json(row[5]), Result(**json.loads(row[6])))
+    id, *by, at, command, result = row
+    return Run(id, Address(*by), at, Command.from_json(command), Result(**json.loads(result)))
 
 
 def records(office: Office, ids: Sequence[str]) -> list[dict[str, Any]]:

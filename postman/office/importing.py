@@ -102,12 +102,13 @@ def _keep(store: Store, old: OldMessage, draft: Draft, recipient: Address, repor
         report.states["earlier"] += 1
         return
     if old.state == "dead":
-        reason = "tmux-a2a-postman did not deliver it" + f": {old.reason}" * bool(old.reason)
+        reason = "tmux-a2a-postman did not deliver it" + (f": {old.reason}" if old.reason else "")
         id = dead.keep(store, draft, reason)
         store.run("UPDATE dead_letters SET at = ? WHERE id = ?", old.sent_at, id)
     else:
         id = _post(store, old, draft, recipient).id
-        report.requests += [id] * old.reply_required
+        if old.reply_required:
+            report.requests.append(id)
     for former in filter(None, (old.id, old.request_id)):
         store.run("INSERT OR IGNORE INTO former_ids VALUES (?, ?)", former, id)
     report.states[old.state] += 1

@@ -92,7 +92,7 @@ def _compile(store: Store, place: Place, last_good: Loaded | None) -> Loaded:
     loaded = Loaded(sources, "" if _changed_since(sources, started) else fingerprint, fault, in_force)
     try:
         with store.transaction():
-            store.remember("chart_state", dumps(loaded[:3]))
+            store.remember("chart_state", dumps([loaded.sources, loaded.fingerprint, loaded.fault]))
             if store.recall("chart") != in_force.to_json() or (
                 fault and last_good and fault != last_good.fault
             ):

@@ -36,14 +36,15 @@ class Exchange(NamedTuple):
         """How long a nudge waits; 0 until it is a loop."""
         if self.turns < MOST_TURNS:
             return 0
-        return min(FIRST_DELAY << min((self.turns - MOST_TURNS) // SHORT_WEIGHT, 10), LONGEST_DELAY)
+        doublings = min((self.turns - MOST_TURNS) // SHORT_WEIGHT, 10)
+        return min(FIRST_DELAY << doublings, LONGEST_DELAY)
 
 
 def after(exchange: Exchange | None, sender: Address, at: float, short: bool) -> Exchange:
     weight = SHORT_WEIGHT if short else 1
     if not exchange or at - exchange.at > QUIET:
         return Exchange(sender, at, weight)
-    return Exchange(sender, at, exchange.turns + weight * (sender != exchange.sender))
+    return Exchange(sender, at, exchange.turns if sender == exchange.sender else exchange.turns + weight)
 
 
 def not_before(store: Store, message: Message) -> float:
@@ -102,6 +103,5 @@ def _pair(message: Message) -> Pair:
 def _trouble(one: Address, other: Address) -> Trouble:
     names = f"{one.node} and {other.label(one.team)}"
     message = f"{names} keep answering each other with no work asked or done, so their nudges back off"
-    return Trouble(
-        "loop", f"{message}; see `postman log --node {one.node}`", one.team * (one.team == other.team)
-    )
+    team = one.team if one.team == other.team else ""
+    return Trouble("loop", f"{message}; see `postman log --node {one.node}`", team)

@@ -36,7 +36,12 @@ def find(config: str | None = None, home: str | None = None) -> Place:
     config = config or os.environ.get("POSTMAN_CONFIG")
     home = home or os.environ.get("POSTMAN_HOME")
     pinned = None if config else _pinned()
-    chart = _named(config) if config else pinned.chart if pinned else _nearest() or _user_chart()
+    if config:
+        chart = _named(config)
+    elif pinned:
+        chart = pinned.chart
+    else:
+        chart = _nearest() or _user_chart()
     user_level = os.path.realpath(chart) in [os.path.realpath(path) for path in user_charts()]
     if home:
         home = os.path.realpath(os.path.expanduser(home))
@@ -128,13 +133,15 @@ def _user_chart() -> str:
 def _in_main_worktree(folder: str) -> str | None:
     """The same folder in the main worktree, when this one is in a linked git worktree."""
     root = next((each for each in _upward(folder) if os.path.exists(f"{each}/.git")), None)
+    if not root:
+        return None
     try:
-        git = os.path.join(root, _text(f"{root}/.git").removeprefix("gitdir:").strip()) if root else ""
-        common = os.path.realpath(os.path.join(git, _text(f"{git}/commondir").strip())) if git else ""
+        git = os.path.join(root, _text(f"{root}/.git").removeprefix("gitdir:").strip())
+        common = os.path.realpath(os.path.join(git, _text(f"{git}/commondir").strip()))
     except OSError:  # a main worktree's .git is a folder, and a submodule has no commondir
         return None
     main, name = os.path.split(common)
-    return os.path.normpath(f"{main}/{folder[len(root or '') :]}") if name == ".git" else None
+    return os.path.normpath(f"{main}/{folder[len(root) :]}") if name == ".git" else None
 
 
 def _text(path: str) -> str:

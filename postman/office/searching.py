@@ -35,5 +35,5 @@ def excerpt(store: Store, message: Message, query: Query) -> str:
         for term in terms:
             if (place := folded.find(term)) >= 0:
                 start = max(0, place - LEAD_IN)
-                return "…" * bool(start) + one_line(" ".join(line.split())[start:])
+                return ("…" if start else "") + one_line(" ".join(line.split())[start:])
     return ""

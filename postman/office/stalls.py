@@ -30,7 +30,8 @@ def overdue(store: Store, teams: Sequence[str], seen_from: str) -> Iterator[Trou
         late = slots.select(store, where, *holder, clock, MOST_COUNTED + 2)
         if late := [slot for slot in late if _team(slot, teams)]:
             first, more = late[0], len(late) - 1
-            others = f" and {min(more, MOST_COUNTED)}{'+' * (more > MOST_COUNTED)} more" * bool(more)
+            count = f"{MOST_COUNTED}+" if more > MOST_COUNTED else str(more)
+            others = f" and {count} more" if more else ""
             state = f"is {span(clock - (first.due_at or clock))} late with"
             yield _trouble(store, "overdue", first, state, others, teams, seen_from)
 

@@ -52,16 +52,20 @@ def settle(store: Store) -> None:
 
 
 def _noted(store: Store) -> dict[Address, float]:
-    return {Address(*row[:3]): row[3] for row in store.rows("SELECT * FROM standstills")}
+    return {Address(*holder): since for *holder, since in store.rows("SELECT * FROM standstills")}
 
 
 def _move_deadlines(store: Store, holder: Address, since: float, until: float) -> None:
     store.run("UPDATE alarms SET parked = 0 WHERE parked = 1 AND at IS NOT NULL")
     store.run(
         f"UPDATE alarms SET at = at + ? WHERE seq IN (SELECT seq FROM slots WHERE {HELD_BY})",
-        *(until - since, *holder),
+        until - since,
+        *holder,
     )
     store.run(
         f"UPDATE slots SET due_at = due_at + max(0, ? - max(opened_at, ?)) WHERE {HELD_BY} AND due_at > ?",
-        *(until, since, *holder, since),
+        until,
+        since,
+        *holder,
+        since,
     )

@@ -7,6 +7,7 @@ import os
 from postman.mail import exits, routes
 from postman.office import stalls, trust
 from postman.store import locks, outbox, problems
+from postman.store.address import Address
 from postman.store.problems import Trouble
 from postman.text import counted
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
     from postman.office.office import Office
     from postman.office.status import Status
-    from postman.store.address import Address
     from postman.store.tallies import Tally
 
 
@@ -69,7 +69,7 @@ def _agents(office: Office, status: Status) -> Iterator[Trouble]:
     for node in status.nodes:
         for member in node.members:
             name = member.address.label(status.team)
-            where = f" in pane {member.pane}" if member.pane else f" on {node.host}" * node.remote
+            where = f" in pane {member.pane}" if member.pane else f" on {node.host}" if node.remote else ""
             why = f": {member.detail}" if member.detail else ""
             if member.state == "needs_person":
                 yield Trouble("needs_person", f"{name} needs a person{where}{why}", node.team)
@@ -84,7 +84,7 @@ def _agents(office: Office, status: Status) -> Iterator[Trouble]:
         drawn = office.chart.node(node.team, node.name)
         remote = node.remote or (drawn and drawn.profile.a2a_url)
         if node.state == "no_pane" and (node.unread or node.owes) and status.daemon_running and not remote:
-            name = node.name if node.team == status.team else f"{node.team}:{node.name}"
+            name = Address(node.team, node.name).label(status.team)
             yield Trouble("no_pane", f"{name} has work waiting and no pane; run `postman up`", node.team)
 
 

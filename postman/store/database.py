@@ -205,7 +205,8 @@ def _inode(path: str) -> tuple[int, int] | None:
 
 def fault(path: str, error: sqlite3.Error | str) -> MachineFault:
     """From SQLite's error, or the name of one."""
-    name = error if isinstance(error, str) else [*getattr(error, "sqlite_errorname", "").split("_"), ""][1]
+    name = error if isinstance(error, str) else getattr(error, "sqlite_errorname", "")
+    name = name.removeprefix("SQLITE_").partition("_")[0]  # SQLITE_IOERR_WRITE is an IOERR
     code, cause = {
         "FULL": ("disk_full", "cannot be written: the disk is full. Free some space and try again"),
         "IOERR": ("disk_error", f"cannot be used: {error}. Is the disk full, or over its quota?"),

@@ -76,7 +76,8 @@ def text(store: Store, seq: int) -> str:
     """What is searched: the subject, then the start of the body."""
     row = store.row(
         "SELECT subject, substr(CAST(body AS BLOB), 1, ?) FROM messages NATURAL JOIN bodies WHERE seq = ?",
-        *(SEARCHED, seq),
+        SEARCHED,
+        seq,
     )
     return f"{row[0]}\n{(row[1] or b'').decode(errors='ignore')}" if row else ""
 

@@ -194,9 +194,8 @@ class _Editor:
         else:
             start = self.patch.newline + self.patch.indent(chain.start)
             midline = self.patch.text[self.patch.line_start(chain.start) : chain.start].strip()
-            self.patch.replace(
-                chain.start, chain.end, start.join([""] * bool(midline and "%%" in old) + lines)
-            )
+            lead = start if midline and "%%" in old else ""  # a comment needs a line of its own
+            self.patch.replace(chain.start, chain.end, lead + start.join(lines))
         return [number for hop in ordered for number in hop.numbers]
 
     def written(self, hops: list[_Hop]) -> list[str]:

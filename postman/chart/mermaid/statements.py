@@ -228,7 +228,10 @@ class _Parser:
 
     def count_routes(self, link: Link, left: str, right: str) -> None:
         """Only each link's first pair, to stop early. Lists and groups are counted when all is read."""
-        self.pairs.update([(left, right)] * link.forward, [(right, left)] * link.backward)
+        if link.forward:
+            self.pairs.add((left, right))
+        if link.backward:
+            self.pairs.add((right, left))
         if len(self.pairs) > MOST_ROUTES:
             raise TooLarge(link.start, TOO_MANY_ROUTES)
 

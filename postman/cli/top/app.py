@@ -96,7 +96,7 @@ class Board(Screen[None]):
         self.chart.show(view.chart)
         self.list.show(view.tabs[self.tabs.active or TABS[0]])
         for number, (name, listing) in enumerate(view.tabs.items(), 1):
-            count = f" ({listing.total})" * bool(listing.total)
+            count = f" ({listing.total})" if listing.total else ""
             self._put(name, Text.assemble((f"{number} ", "dim"), listing.title + count))
         self._preview()
 

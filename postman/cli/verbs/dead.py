@@ -22,7 +22,7 @@ def dead_list(call: Call) -> None:
     lines = []
     for letter in letters:
         fields = letter.to_json()
-        to = fields["to"] or f"reply to {letter.draft.reply_to}" * bool(letter.draft.reply_to) or "nobody"
+        to = fields["to"] or (f"reply to {letter.draft.reply_to}" if letter.draft.reply_to else "nobody")
         lines += [
             f"{letter.id}  {fields['from']} -> {one_line(to, 40)}  {span(store.now() - letter.at)} ago",
             f"  text: {one_line(letter.draft.body, 70)}",

@@ -79,7 +79,7 @@ def _node(label: str, team: str) -> str:
 
 
 def _standing(request: OpenRequest) -> str:
-    return f"{request.stage}, {span(request.age_s)}" + ", overdue" * request.overdue
+    return f"{request.stage}, {span(request.age_s)}" + (", overdue" if request.overdue else "")
 
 
 def _tree(chart: Chart, status: Status) -> Iterator[Text]:
@@ -93,8 +93,8 @@ def _tree(chart: Chart, status: Status) -> Iterator[Text]:
             text(branch.lead, "dim"),
             text(f"{branch.name}  ", "bold"),
             text(node.state.replace("_", " "), STYLES.get(node.state, "")),
-            text(f"  {node.unread} unread" * bool(node.unread)),
-            text(f"  also → {', '.join(branch.others)}" * bool(branch.others), "dim"),
+            text(f"  {node.unread} unread" if node.unread else ""),
+            text(f"  also → {', '.join(branch.others)}" if branch.others else "", "dim"),
         )
         yield from (_owes(branch.under, each) for each in owed.pop(branch.name, ()))
     for name, requests in owed.items():  # the person, a door, or a node of another team

@@ -35,8 +35,8 @@ def import_(call: Call, folder: str | None, session: str | None) -> None:
     lines = [
         f"imported {counted(read + unread + dead, 'message')}: {read} read, {unread} unread, "
         f"{counted(dead, 'dead letter')}; {counted(len(report.requests), 'open request')}",
-        f"{counted(earlier, 'message')} had been imported before" * bool(earlier),
-        f"{counted(len(report.unreadable), 'file')} could not be read" * bool(report.unreadable),
+        f"{counted(earlier, 'message')} had been imported before" if earlier else "",
+        f"{counted(len(report.unreadable), 'file')} could not be read" if report.unreadable else "",
     ]
     call.result(data, "\n".join(filter(None, lines)))
 

@@ -58,7 +58,7 @@ def _print(call: Call, event: Event) -> None:
         return
     way = "from" if event.event == "read" else "→"
     details = [f"{key}={value}" for key, value in event.details.items() if value not in (None, "")]
-    door = f"via {event.by.door}" * (event.by.door not in ("cli", "postman"))
+    door = "" if event.by.door in ("cli", "postman") else f"via {event.by.door}"
     words = [
         when(event.at, "%b %d %H:%M:%S"),
         event.by.address.label(call.office.team),

@@ -41,7 +41,9 @@ def search(call: Call, terms: list[str], node: str | None, limit: int | None) ->
         parts.append(heading(store, message, office.team))
         for line in filter(None, (message.subject, searching.excerpt(store, message, query))):
             parts.append(_marked(text(f"  │ {line}"), query))
-    show(*parts or ["no mail matches"], *[text("there is more: add --limit 0", "dim")] * more)
+    if more:
+        parts.append(text("there is more: add --limit 0", "dim"))
+    show(*(parts or ["no mail matches"]))
 
 
 def _marked(line: Text, query: words.Query) -> RenderableType:

@@ -36,8 +36,8 @@ def summary(found: Status) -> str:
     unread = sum(node.unread for node in found.nodes)
     parts = [
         f"{found.open_count} open",
-        f"{unread} unread" * bool(unread),
-        f"{working} working" * bool(working),
+        f"{unread} unread" if unread else "",
+        f"{working} working" if working else "",
     ]
     kinds = list(dict.fromkeys(problem.kind.replace("_", " ").replace("#", "") for problem in found.problems))
     if not found.daemon_running and "daemon down" not in kinds:

@@ -19,5 +19,7 @@ def thread(call: Call, id: str, full: bool) -> None:
         write_json({"messages": [letter(store, each).to_json() | {"state": each.state} for each in found]})
         return
     for index, message in enumerate(found):
-        show(*[""] * bool(index), heading(store, message, call.office.team))
+        if index:
+            write("\n")
+        show(heading(store, message, call.office.team))
         write(content(store, message, full) + "\n")

@@ -55,7 +55,10 @@ class Drop(Duty):
             elif taken < MOST_AT_ONCE:
                 taken += self._take(name, abs(now - self._seen[name][1]))
         problems.report(self.store, "drop", stuck[:10])
-        return 0 if taken == MOST_AT_ONCE else SETTLE / 4 if len(self._seen) > len(stuck) + taken else RESCAN
+        if taken == MOST_AT_ONCE:
+            return 0
+        unsettled = len(self._seen) > len(stuck) + taken
+        return SETTLE / 4 if unsettled else RESCAN
 
     def close(self) -> None:
         self._watch.close()

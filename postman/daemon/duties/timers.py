@@ -49,11 +49,11 @@ class Timers(Duty):
         store, chart, paused = self.store, self.office.chart, pauses.everyone(self.store)
         counts, desks, idle = tallies.by_node(store), {}, {}
         for member in members.everyone(store):
-            agent, node = member.address, chart.node(member.address.team, member.address.node)
+            agent = member.address
+            node = chart.node(agent.team, agent.node)
             tally = counts.get(agent.whole, tallies.Tally())
-            if not (tally.owes and node and exits.is_local(store, chart, node)) or pauses.covers(
-                paused, agent
-            ):
+            owes_here = tally.owes and node and exits.is_local(store, chart, node)
+            if not owes_here or pauses.covers(paused, agent):
                 continue
             if member.state == "idle":
                 idle[agent] = min(self._idle_since.get(agent, now), now)

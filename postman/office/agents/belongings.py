@@ -148,9 +148,8 @@ def repinning(office: Office, old: str, new: str = "") -> Iterator[list[str]]:
                 _repin(office, pane, old, new)
             binding.settle(office, by=office.anyone)
         except MachineFault as fault:
-            warnings.append(
-                f"its panes were not reached ({fault})" + f"; run `postman bind {new}` in each" * bool(new)
-            )
+            advice = f"; run `postman bind {new}` in each" if new else ""
+            warnings.append(f"its panes were not reached ({fault}){advice}")
 
 
 def _repin(office: Office, pane: Pane, old: str, new: str) -> None:

@@ -140,11 +140,11 @@ def restore(office: Office, name: str) -> Change:
     return Change(bool(node.profile.archived))
 
 
-def purge(office: Office, name: str, only_if: Callable[[Node], bool] = bool) -> Change:
+def purge(office: Office, name: str, only_if: Callable[[Node], bool] | None = None) -> Change:
     """It is archived first and leaves the chart last, so an interrupted purge can be run again."""
     with locked(office.place.chart) as file:
         node = removable(file.document.chart, name)
-        if not only_if(node):
+        if only_if and not only_if(node):
             return Change(made=False)
         Document(file.text, file.document.chart.path).remove(node.name)  # refuse before anything is lost
         cancelled = _archive(office, file, node).cancelled
@@ -228,6 +228,7 @@ def _still_named(file: ChartFile, name: str) -> list[str]:
         *(TextFile(str(path)) for path in beside.files(file.document.chart) if str(path) in sources),
     ]:
         if lines := [number for number, line in enumerate(split_lines(each.text), 1) if word.search(line)]:
-            listed = ", ".join(map(str, lines[:8])) + ", ..." * (len(lines) > 8)
-            warnings.append(f"{each.path.name} still says {name}, on line{'s' * (len(lines) > 1)} {listed}")
+            listed = ", ".join(map(str, lines[:8])) + (", ..." if len(lines) > 8 else "")
+            noun = "lines" if len(lines) > 1 else "line"
+            warnings.append(f"{each.path.name} still says {name}, on {noun} {listed}")
     return warnings
