@@ -33,19 +33,20 @@ class Handler(RequestHandler):
         self.settings = settings
 
     async def on_message_send(self, params: types.SendMessageRequest, context: Context) -> types.Task:
-        id = await self._accept(params, context)
-        if not params.configuration.return_immediately:
-            look = _as_caller(
-                context, lambda office: tasks.state(office.store, tasks.own(office, id)) in PAUSED
-            )
-            await self.desk.until(look, self.settings.timeout)
-        return await self._task(context, id, _history(params.configuration))
+        task = await self._accept(params, context)
+        if params.configuration.return_immediately:
+            return task
+        look = _as_caller(
+            context, lambda office: tasks.state(office.store, tasks.own(office, task.id)) in PAUSED
+        )
+        await self.desk.until(look, self.settings.timeout)
+        return await self._task(context, task.id, _history(params.configuration))
 
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: Context
     ) -> AsyncGenerator[Event]:
-        id = await self._accept(params, context)
-        async for event in self._stream(context, id, _history(params.configuration), until_over=False):
+        task = await self._accept(params, context)
+        async for event in self._stream(context, task.id, _history(params.configuration), until_over=False):
             yield event
 
     async def on_subscribe_to_task(
@@ -128,20 +129,20 @@ class Handler(RequestHandler):
     ) -> types.AgentCard:
         raise errors.UnsupportedOperationError("there is no extended card; the ordinary one says it all")
 
-    async def _accept(self, params: types.SendMessageRequest, context: Context) -> str:
+    async def _accept(self, params: types.SendMessageRequest, context: Context) -> types.Task:
         check_required(params)
-        validate_history_length(params.configuration)
+        history = _history(params.configuration)
         webhook = params.configuration.task_push_notification_config
         if webhook.url:
             push.check(webhook, self.settings.push)
 
-        def accept(office: Office) -> str:
+        def accept(office: Office) -> types.Task:
             id = intake.accept(office, params, intake.one_node(context.state["node"]))
             if webhook.url:
                 with office.store.transaction():
                     slot = tasks.own(office, id)
                     push.register(office.store, slot, webhook, _version(context), catch_up=True)
-            return id
+            return tasks.task(office.store, tasks.own(office, id), history)
 
         return await self.desk.send(_as_caller(context, accept))
 

@@ -31,13 +31,16 @@ class Handovers:
         return ticket
 
     @contextmanager
-    def writing(self, data: bytes) -> Iterator[None]:
-        """Write `data` inside the block, and raise if that fails. Once begun, it may take any time."""
+    def writing(self, data: bytes) -> Iterator[bool]:
+        """Write `data` inside the block, and raise if that fails. Once begun, it may take any time.
+
+        The block is told whether `data` holds a letter.
+        """
         tickets = _TICKETS.findall(data) if self._unwritten else []
         claims = [claim for ticket in tickets if (claim := self._unwritten.pop(ticket.decode(), None))]
         written = False
         try:
-            yield
+            yield bool(claims)
             written = True
         finally:
             for claim in claims:

@@ -61,7 +61,10 @@ class WebTools(Tools):
             nonlocal ended
             if message["type"] != "http.response.body":
                 return await send(message)
-            with self.handovers.writing(message.get("body", b"")):
+            with self.handovers.writing(message.get("body", b"")) as has_letters:
+                if not has_letters:
+                    ended = not message.get("more_body")
+                    return await send(message)
                 await send({**message, "more_body": True})
                 await send({"type": message["type"], "more_body": True})  # waits until the socket has it
                 if hung_up.is_set():
