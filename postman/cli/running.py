@@ -176,7 +176,7 @@ def _advice(call: Call, opened: Opened, rows: list[members.Member]) -> Iterator[
         yield f"Start one in each shell, or run: {call.command('up --agent claude')}"
     for member in opened.by_hand:
         pane, name = opened.seats[member].id, quoted(member.label(team))
-        agent = f" --agent {quoted(opened.agent)}" * bool(opened.agent)
+        agent = f" --agent {quoted(opened.agent)}" if opened.agent else ""
         yield f"The shell in pane {pane} is yours. Run there: postman exec {name}{agent}"
     if any(pauses.paused(call.office.store, row.address) for row in rows):
         yield f"Paused agents are not woken until you run: {call.command('resume')}"
@@ -190,7 +190,7 @@ def _wrapped(line: str, indent: int = 2, used: int = 0) -> str:
     rows = textwrap.wrap(
         prose + colon[:1], max(30, 80 - indent), break_long_words=False, break_on_hyphens=False
     )
-    return f"\n{' ' * indent}".join(rows + [f"postman {command}"] * bool(command))
+    return f"\n{' ' * indent}".join([*rows, f"postman {command}"] if command else rows)
 
 
 def _in_order(office: Office, opened: Opened) -> list[Address]:

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 from postman.chart.model import Node
 from postman.errors import BadInput, MachineFault, Refused
 from postman.mail.exits import is_local
+from postman.mail.routes import archived_refusal
 from postman.office import place, seating
 from postman.office.office import Office
 from postman.office.place import Place
@@ -93,7 +94,7 @@ def serve(office: Office, session: str | None, team: str | None) -> Seating:
         seen = panes(office)
         if session:
             seen = _claim(office, _in_session(server, seen, session), seen, team)
-        elif own := next((pane for pane in seen if (pane.server, pane.id) == here), None):
+        elif own := next((pane for pane in seen if pane.where == here), None):
             seen = _claim(office, own, seen, team) if team or not office.place.user_level else seen
         return settle(office, seen, office.anyone)
 
@@ -138,13 +139,11 @@ def adopt(office: Office, server: str, pane_id: str) -> Address | None:
         watch(office.place, Server())
         with locked(office):
             seen = panes(office)
-            for pane in (each for each in seen if (each.server, each.id) == (server, pane_id)):
+            for pane in (each for each in seen if each.where == (server, pane_id)):
                 if pane.pin and pane.pin.home != office.place.home:
                     return None
                 seats = settle(office, seen if pane.pin else _claim(office, pane, seen)).seats
-                found = [
-                    address for address, each in seats.items() if (each.server, each.id) == (server, pane_id)
-                ]
+                found = [address for address, each in seats.items() if each.where == (server, pane_id)]
                 return found[0] if found else pane.pin and parse(pane.pin.name, pane.pin.team)
     return None
 
@@ -173,12 +172,12 @@ def _claim(office: Office, pane: Pane, seen: Sequence[Pane], team: str | None = 
 def _record(office: Office, plan: Seating, by: Actor) -> None:
     store = office.store
     had = {each.address: (each.server, each.pane) for each in members.everyone(store) if each.pane}
-    has = {address: (pane.server, pane.id) for address, pane in plan.seats.items()}
+    has = {address: pane.where for address, pane in plan.seats.items()}
     teams = {pane.team for pane in plan.panes if pane.team} | {address.team for address in has}
     if had == has and teams <= set(members.teams(store)):
         return
     for where in set(had.values()) - set(has.values()):
-        if not any((pane.server, pane.id) == where and pane.pin for pane in plan.panes):
+        if not any(pane.where == where and pane.pin for pane in plan.panes):
             place.pin(*where, None)
     with store.transaction():
         for team in teams:
@@ -221,15 +220,13 @@ def _place_for(office: Office, name: str, team: str, pane: Pane, seats: dict[Add
 
 
 def no_such_member(office: Office, wanted: Address) -> Refused:
-    node, known = office.chart.node(*wanted[:2]), list(cast_of(office)(wanted.team))
+    node, known = office.chart.node(wanted.team, wanted.node), list(cast_of(office)(wanted.team))
     if node and wanted.node in known:
         return Refused(
             "unknown_node", f"{node.name} has no member {wanted.member}; its count is {node.profile.size}"
         )
     if node and node.profile.archived:
-        return Refused(
-            "archived", f"{node.name} is archived; `postman agent restore {node.name}` brings it back"
-        )
+        return archived_refusal(node.name)
     if node:
         return Refused("unknown_node", f"{node.name} has no pane on this host; these do: {', '.join(known)}")
     guess = nearest(wanted.node, known)

@@ -137,12 +137,15 @@ def require_trust(office: Office, member: Address) -> None:
 
 def _awaits_trust(office: Office, member: Address) -> bool:
     """Whether the chart gives a command, and none was ever approved."""
-    drawn, trusted = office.chart.node(*member[:2]), office.trusted.node(*member[:2])
+    drawn, trusted = (
+        office.chart.node(member.team, member.node),
+        office.trusted.node(member.team, member.node),
+    )
     return bool(drawn and trusted and drawn.profile.command and not trusted.profile.command)
 
 
 def _is_vacant(pane: Pane) -> bool:
-    if (pane.server, pane.id) == place.own_pane() and jobs.foreground(pane.pid)[0].pid == os.getpgrp():
+    if pane.where == place.own_pane() and jobs.foreground(pane.pid)[0].pid == os.getpgrp():
         return os.getpgrp() != pane.pid  # this very `up`, typed at its shell, and not run by an agent there
     view = capture(Server(pane.socket), [pane.id]).get(pane.id)
     return bool(view and look(view, None).reading.state == "gone")
@@ -178,7 +181,7 @@ def _home_pane(office: Office, plan: seating.Seating) -> Pane | None:
         pane
         for pane in plan.panes
         if office.place.user_level
-        and (pane.server, pane.id) == place.own_pane()
+        and pane.where == place.own_pane()
         and seating.team_for(pane, plan.panes, office.place.home, True) == office.team
     ]
     return next(iter(seated + claimed + own), None)

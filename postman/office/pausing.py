@@ -8,7 +8,8 @@ from postman.store.address import Address, parse
 
 def pause(office: Office, name: str | None) -> list[str]:
     """Pause a node, or the whole team. Returns the names of the nodes that this concerns."""
-    store, (target, crew) = office.store, _target(office, name)
+    store = office.store
+    target, crew = _target(office, name)
     with store.transaction():
         pauses.add(store, target, store.now())
         for member in crew:
@@ -19,7 +20,8 @@ def pause(office: Office, name: str | None) -> list[str]:
 
 def resume(office: Office, name: str | None) -> list[str]:
     """Undo a pause, and try a limited agent again at once. Returns the nodes that had been stopped."""
-    store, (target, crew) = office.store, _target(office, name)
+    store = office.store
+    target, crew = _target(office, name)
     team = Address(target.team, pauses.WHOLE_TEAM)
     with store.transaction():
         standstill.settle(store)  # notes the pause, which a daemon may never have seen
@@ -40,7 +42,7 @@ def resume(office: Office, name: str | None) -> list[str]:
 
 
 def _target(office: Office, name: str | None) -> tuple[Address, list[Address]]:
-    target = parse(name, office.team)._replace(member=0) if name else Address(office.team, pauses.WHOLE_TEAM)
+    target = parse(name, office.team).whole if name else Address(office.team, pauses.WHOLE_TEAM)
     nodes = binding.cast_of(office)(target.team)
     if name and target.node not in nodes:
         raise binding.no_such_member(office, target)

@@ -29,9 +29,16 @@ class Pane(NamedTuple):
     pid: int
     command: str
     dead: bool
-    in_mode: bool
     activity: int  # the second of the last output in its window
     title: str
+
+    @property
+    def where(self) -> tuple[str, str]:
+        return self.server, self.id
+
+    @property
+    def process(self) -> tuple[str, str, int]:
+        return self.server, self.id, self.pid
 
     @property
     def socket(self) -> str:
@@ -41,20 +48,10 @@ class Pane(NamedTuple):
 def roster(server: Server, home: str) -> list[Pane]:
     """The panes as the office at `home` sees them; none when no server runs."""
     fields = ["pane_id", "socket_path", "pid", "session_id", "session_name", team_option(home), PIN, MADE]
-    fields += [
-        "pane_pid",
-        "pane_current_command",
-        "pane_dead",
-        "pane_in_mode",
-        "window_activity",
-        "pane_title",
-    ]
+    fields += ["pane_pid", "pane_current_command", "pane_dead", "window_activity", "pane_title"]
+    form = "\t".join(f"#{{{field}}}" for field in fields)
     try:
-        lines = (
-            []
-            if server.absent
-            else server.run(["list-panes", "-a", "-F", "\t".join(f"#{{{field}}}" for field in fields)])
-        )
+        lines = [] if server.absent else server.run(["list-panes", "-a", "-F", form])
     except MachineFault as fault:
         if isinstance(fault, NoServer) or "no current target" in fault.message:  # or it has no session
             return []
@@ -92,7 +89,7 @@ def owning(pane: str, home: str) -> Command:
 
 def _pane(row: list[str], home: str) -> Pane:
     pane, socket, server_pid, session, session_name, team, pin, made = row[:8]
-    pid, command, dead, modes, activity, title = row[8:]
+    pid, command, dead, activity, title = row[8:]
     pinned = [unquote(field, errors="surrogateescape") for field in pin.split(",")]
     return Pane(
         id=pane,
@@ -105,7 +102,6 @@ def _pane(row: list[str], home: str) -> Pane:
         pid=int(pid or 0),
         command=command,
         dead=dead == "1",
-        in_mode=modes != "0",
         activity=int(activity or 0),
         title="" if title == os.uname().nodename else title,  # tmux's own default
     )

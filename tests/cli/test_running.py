@@ -156,7 +156,7 @@ def test_up_names_the_pane_that_waits_on_a_dialog_and_exec_starts_an_agent_in_on
     project("bind", "worker", "--pane", own)
     said = project("up", "--agent", "claude").out
     assert re.search(r"Waiting for your answer to a dialog: boss \(pane %\d+\)", said)
-    tmux.type(own, re.search(r"Run there: (.*)", said)[1])
+    tmux.type(own, re.search(r"Run there:\s+(.*)", said)[1])
     until(lambda: {node["state"] for node in project.json("status")["nodes"]} == {"needs_person"})
 
 
@@ -168,7 +168,7 @@ def test_up_ends_neither_the_shell_that_it_was_typed_in_nor_one_with_a_job(proje
     project.draw(PAIR, worker="command: cat", boss="command: cat")
     tmux.type(boss, "postman up --detach")
     until(lambda: "first task" in tmux.screen(boss), lambda: tmux.screen(boss))
-    assert re.findall("Run there: postman exec (.*)", tmux.screen(boss)) == ["worker", "boss"]
+    assert re.findall(r"Run there: postman exec (\w+)", tmux.screen(boss)) == ["worker", "boss"]
 
 
 def test_the_demo_makes_the_round_trip_with_one_refused_send_and_leaves_nothing(project, tmux, monkeypatch):

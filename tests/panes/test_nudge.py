@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import sys
 import time
@@ -23,7 +24,10 @@ def send(tmux, pane, prompt="", patience=20):
 
 
 def shows(tmux, pane, text):
-    until(lambda: text in tmux.screen(pane), lambda: f"{text!r} in {tmux.screen(pane)!r}")
+    """tmux 3.2a pads the rows that it joins."""
+    until(
+        lambda: text in re.sub(" +\n", "\n", tmux.screen(pane)), lambda: f"{text!r} in {tmux.screen(pane)!r}"
+    )
 
 
 @pytest.fixture

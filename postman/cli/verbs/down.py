@@ -22,9 +22,8 @@ def down(call: Call) -> None:
             office.store.remember(DAEMON_BY_UP, None)
     finally:
         signal.signal(signal.SIGHUP, hangup)
-    lines = [
-        f"closed {counted(len(closed), 'pane')} of team {office.team}" + ", and stopped the daemon" * stopped
-    ]
+    also = ", and stopped the daemon" if stopped else ""
+    lines = [f"closed {counted(len(closed), 'pane')} of team {office.team}{also}"]
     if control.running(office.store.folder):
         why = f", for {counted(left, 'other pane')}" if left else ""
         lines.append(f"the daemon keeps running{why}; `postman stop` ends it")

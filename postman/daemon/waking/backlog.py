@@ -16,10 +16,10 @@ WINDOW = 50
 def loud(store: Store, node: Address) -> list[Message]:
     """The first and the last few that wait: the rest change no decision, and a backlog costs nothing."""
     where = f"{messages.WAITING} AND to_team = ? AND to_node = ? AND NOT quiet ORDER BY"
-    found = messages.select(store, f"{where} urgent DESC, seq LIMIT ?", *node[:2], WINDOW)
+    found = messages.select(store, f"{where} urgent DESC, seq LIMIT ?", node.team, node.node, WINDOW)
     if len(found) == WINDOW:
         first = {message.seq for message in found}
-        last = messages.select(store, f"{where} urgent, seq DESC LIMIT ?", *node[:2], WINDOW)
+        last = messages.select(store, f"{where} urgent, seq DESC LIMIT ?", node.team, node.node, WINDOW)
         found += [message for message in reversed(last) if message.seq not in first]
     return found
 
@@ -60,6 +60,7 @@ def mark_announced(store: Store, address: Address, mail: Sequence[Message], how:
             store.run(
                 f"UPDATE messages SET announced_at = ? WHERE {where} AND seq < ?",
                 store.now(),
-                *address[:2],
+                address.team,
+                address.node,
                 newest,
             )

@@ -48,14 +48,9 @@ class Lookout:
                 self.plan = binding.settle(self.office, seen)
                 self._reseat(chart, now)
                 self._settled = (chart, self.store.recall(binding.CHANGED), standing)
-        activity = {(pane.server, pane.id): pane.activity for pane in seen}
+        activity = {pane.where: pane.activity for pane in seen}
         self.look(
-            [
-                each
-                for each in self.seats.values()
-                if activity[each.pane.server, each.pane.id] + 1 > each.looked_at
-            ],
-            now,
+            [each for each in self.seats.values() if activity[each.pane.where] + 1 > each.looked_at], now
         )
 
     def look(self, seats: list[Seat], now: float) -> None:
@@ -114,14 +109,10 @@ class Lookout:
     def _reseat(self, chart: Chart, now: float) -> None:
         former, self.seats = self.seats, {}
         for address, pane in self.plan.seats.items():
-            node, seat = chart.node(*address[:2]), former.get(address)
+            node, seat = chart.node(address.team, address.node), former.get(address)
             if not node:
                 continue
-            if not seat or (seat.pane.server, seat.pane.id, seat.pane.pid) != (
-                pane.server,
-                pane.id,
-                pane.pid,
-            ):
+            if not seat or seat.pane.process != pane.process:
                 seat = Seat(address, pane, node.profile, now)
             if (seat.pane._replace(activity=pane.activity), seat.profile) != (pane, node.profile):
                 seat.pane, seat.profile, seat.looked_at = pane, node.profile, -inf

@@ -97,7 +97,7 @@ class Waker:
         crews: dict[Address, list[Seat]] = {}
         for address, seat in self.lookout.seats.items():
             if seat.profile.wake != "off" and not pauses.covers(paused, address):
-                crews.setdefault(Address(*address[:2]), []).append(seat)
+                crews.setdefault(address.whole, []).append(seat)
         self._mail = {}
         for node, crew in crews.items():
             unread = backlog.loud(self.store, node) if node in counts and counts[node].unread else []
