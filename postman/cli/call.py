@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from postman.office.office import Office
     from postman.office.place import Place
 
+NEEDS_ATTENTION = 5
 INTERRUPTED = 130
 _TERMINAL_CODES = {code: f"\\u{code:04x}" for code in range(127, 160)}
 
@@ -167,3 +168,7 @@ def note(line: str) -> None:
 
 def on_terminal() -> bool:
     return bool(sys.stdout and sys.stdout.isatty())
+
+
+def has_keyboard() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from postman.cli.call import on_terminal, write
+from postman.cli.verb import Flag
 from postman.mail.front_matter import document
 from postman.store.address import new_id
 from postman.text import visible
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # Agents' shell tools cut longer output, and say nothing of it to postman.
 ROOM = 8 * 1024
+FULL = Flag("--full", "Cut nothing, however long.")
 
 
 def print_letters(call: Call, letters: Sequence[Letter], full: bool = False) -> None:

@@ -1,11 +1,11 @@
 """Showing a person the settings that need trust, and recording their answer."""
 
 import json
-import sys
 
 from postman.chart.document import compile_chart
 from postman.cli.call import Call, note
-from postman.errors import BadInput, Refused
+from postman.cli.confirming import require_yes
+from postman.errors import BadInput
 from postman.office import trust
 from postman.office.loading import located
 from postman.store import journal
@@ -24,20 +24,13 @@ def review(call: Call, yes: bool = False) -> list[str]:
             note(
                 f"  {name}: {_shown(after)}" + (f"\n    was: {_shown(before)}" if before is not None else "")
             )
-        if not yes and not (sys.stdin and sys.stdin.isatty()):
-            raise Refused("not_approved", "nothing was trusted, as there is no terminal to ask on; add --yes")
-        if not yes and not confirmed("Trust them?"):
-            raise Refused("not_approved", "nothing was trusted")
+        if not yes:
+            require_yes("Trust them?", "nothing was trusted")
+    names = [name for name, _, _ in changes]
     if values != trust.approved(office.place):
         trust.approve(office.place, values)
-        journal.record(office.store, office.anyone, "trusted", settings=[name for name, _, _ in changes])
-    return [name for name, _, _ in changes]
-
-
-def confirmed(question: str) -> bool:
-    sys.stderr.write(f"{question} [y/N] ")
-    sys.stderr.flush()
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+        journal.record(office.store, office.anyone, "trusted", settings=names)
+    return names
 
 
 def _shown(value: object) -> str:

@@ -1,7 +1,7 @@
 """What `ask` and `wait` share: block, print the answers, and say how it ended."""
 
-from postman.cli.call import Call, note, on_terminal
-from postman.cli.letters import print_letters
+from postman.cli.call import NEEDS_ATTENTION, Call, note, on_terminal
+from postman.cli.letters import FULL, print_letters
 from postman.cli.verb import Flag
 from postman.clock import seconds
 from postman.mail.answers import Outcome, Wait
@@ -12,15 +12,22 @@ WITHOUT_TERMINAL = 90.0  # agents' shell tools cut a command off at about two mi
 WAITING = (
     Flag("--any", "Stop at the first answer.", to="any_one"),
     Flag("--timeout", "Stop waiting after this long; 90s without a terminal.", "DURATION", read=seconds),
-    Flag("--full", "Cut nothing, however long."),
+    FULL,
 )
 EXIT_CODES = {"answered": 0, "timeout": 4}
-NEEDS_ATTENTION = 5
+
+
+def is_person(call: Call) -> bool:
+    return call.office.actor.address.node == "human" and on_terminal()
+
+
+def patience(call: Call, timeout: float | None) -> float | None:
+    """Without --timeout, only a person waits for ever."""
+    return timeout if is_person(call) or timeout is not None else WITHOUT_TERMINAL
 
 
 def wait_and_print(call: Call, wait: Wait, timeout: float | None, full: bool) -> int:
     office = call.office
-    person = on_terminal() and wait.asker.node == "human"
 
     def over() -> str:
         for news in wait.meanwhile():
@@ -28,7 +35,7 @@ def wait_and_print(call: Call, wait: Wait, timeout: float | None, full: bool) ->
         return wait.status()
 
     try:
-        until(office, over, timeout if timeout is not None or person else WITHOUT_TERMINAL)
+        until(office, over, patience(call, timeout))
     except KeyboardInterrupt:
         note(f"\nthe request stands; resume with `{_resume(call, wait, wait.ids)}`")
         raise

@@ -8,13 +8,12 @@ from typing import Any
 
 from postman.cli.call import Call, note, write_json
 from postman.cli.verb import Flag
-from postman.cli.verbs.run import sink
 from postman.clock import seconds, stamp
 from postman.compat.flags import verb
 from postman.errors import BadInput, Refused
 from postman.lean import dumps
 from postman.office import approval, evidence
-from postman.office.command import Command, check
+from postman.office.command import Command, check, sink
 from postman.office.footer import CONTEXT
 
 _STATES = {"denied": "rejected", "cancelled": "stale"}

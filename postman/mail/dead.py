@@ -37,6 +37,16 @@ class DeadLetter(NamedTuple):
         }
 
 
+class Heading(NamedTuple):
+    """A dead letter without its body, which may be 8 MiB."""
+
+    id: str
+    at: float
+    to: str
+    reason: str
+    sender: Address
+
+
 def keep(store: Store, draft: Draft, reason: str) -> str:
     id = new_id("d")
     options = {key: value for key, value in draft._asdict().items() if key not in ("by", "body", "to")}
@@ -72,6 +82,13 @@ def select(store: Store, where: str = "1 ORDER BY seq", *values: object) -> list
         by = Actor(Address(*sender), options.pop("door"))
         letters.append(DeadLetter(id, at, reason, Draft(by, body, to.split(",") if to else (), **options)))
     return letters
+
+
+def headings(store: Store, most: int) -> list[Heading]:
+    """Newest first."""
+    columns = "id, at, recipients, reason, from_team, from_node, from_member"
+    rows = store.rows(f"SELECT {columns} FROM dead_letters ORDER BY seq DESC LIMIT ?", most)
+    return [Heading(id, at, to, reason, Address(*sender)) for id, at, to, reason, *sender in rows]
 
 
 def get(store: Store, id: str) -> DeadLetter:

@@ -69,3 +69,8 @@ def letter(store: Store, message: messages.Message) -> Letter:
         slot=slot.state if slot else None,
         details=message.details,
     )
+
+
+def with_state(store: Store, message: messages.Message) -> dict[str, Any]:
+    """As JSON, for the commands that look at mail without taking it."""
+    return letter(store, message).to_json() | {"state": message.state}

@@ -102,6 +102,24 @@ def thread(store: Store, id: str) -> list[Message]:
     )
 
 
+def sent_to(store: Store, node: Address) -> list[Message]:
+    """Read or not, oldest first."""
+    return select(store, "to_team = ? AND to_node = ? ORDER BY seq", node.team, node.node)
+
+
+def waiting_for(store: Store, node: Address, most: int) -> list[Message]:
+    """Urgent first, then oldest first, whoever has claimed it."""
+    where = f"{WAITING} AND to_team = ? AND to_node = ? ORDER BY urgent DESC, seq LIMIT ?"
+    return select(store, where, node.team, node.node, most)
+
+
+def latest_of_threads(store: Store, look_back: int, most: int) -> list[Message]:
+    """The last message of each thread that is among the last `look_back` messages, newest first."""
+    recent = "SELECT seq, thread FROM messages ORDER BY seq DESC LIMIT ?"
+    where = f"seq IN (SELECT max(seq) FROM ({recent}) GROUP BY thread) ORDER BY seq DESC LIMIT ?"
+    return select(store, where, look_back, most)
+
+
 def body(store: Store, message: Message) -> str:
     return str(store.value("SELECT body FROM bodies WHERE seq = ?", message.seq))
 

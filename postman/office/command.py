@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from postman.errors import BadInput
 from postman.mail.draft import storable
@@ -46,6 +46,17 @@ class Command(NamedTuple):
     @staticmethod
     def from_json(text: str) -> Command:
         return Command(**json.loads(text))
+
+
+def sink(stream: TextIO) -> Sink:
+    def pass_on(data: bytes) -> None:
+        if buffer := getattr(stream, "buffer", None):
+            buffer.write(data)
+        else:
+            stream.write(data.decode(errors="replace"))
+        stream.flush()
+
+    return pass_on
 
 
 def check(command: Command) -> None:

@@ -9,7 +9,7 @@ from postman.mail import keys
 from postman.mail.deliver import deliver
 from postman.mail.draft import Draft
 from postman.mail.slots import Slot
-from postman.office.waits import Desk
+from postman.office.waits import Workload
 from postman.store import journal
 from postman.store.address import Address, postman_itself
 from postman.store.database import Store
@@ -18,12 +18,12 @@ from postman.store.problems import Trouble
 Cycle = tuple[Slot, ...]  # each one's holder is the next one's asker, and the last is the newest
 
 
-def cycles(desks: Mapping[Address, Desk]) -> list[Cycle]:
-    """`desks` holds the agents that are doing nothing. One with a question to answer is not stuck."""
-    stuck = {agent: desk for agent, desk in desks.items() if not desk.questions}
+def cycles(workloads: Mapping[Address, Workload]) -> list[Cycle]:
+    """`workloads` holds the agents that are doing nothing. One with a question to answer is not stuck."""
+    stuck = {agent: workload for agent, workload in workloads.items() if not workload.questions}
     waits_for = {
-        agent: {each.slot.holder: each.slot for each in desk.awaited if each.slot.holder in stuck}
-        for agent, desk in stuck.items()
+        agent: {each.slot.holder: each.slot for each in workload.awaited if each.slot.holder in stuck}
+        for agent, workload in stuck.items()
     }
     found: list[Cycle] = []
     while ring := _ring(waits_for):

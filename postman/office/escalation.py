@@ -140,7 +140,7 @@ def _attended(store: Store, slot: Slot) -> bool:
         return True
     if not routes.is_agent(slot.asker) or store.now() - slot.changed_at >= LONGEST_ATTENDED:
         return False
-    awaited = waits.desk(store, slot.asker).awaited
+    awaited = waits.workload(store, slot.asker).awaited
     return "working" in states or any(each.slot.opened_at >= slot.changed_at for each in awaited)
 
 

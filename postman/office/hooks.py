@@ -8,14 +8,13 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from postman.chart.model import Hook
-from postman.errors import Refused
-from postman.mail.draft import BODY_LIMIT, Draft, checked
+from postman.mail.draft import BODY_LIMIT
 from postman.office.place import Place
 from postman.store import journal, problems
 from postman.store.address import postman_itself
@@ -84,8 +83,7 @@ def run(
 def report(store: Store, source: str, hook: Hook, result: Result) -> None:
     """Nobody reads what the daemon's hooks print, so status shows a failure until the hook next succeeds."""
     lead = f"`{one_line(hook.command, 60)}` ({hook.event}) failed: "
-    rows = store.rows("SELECT kind, message, team FROM problems WHERE source = ?", source)
-    troubles = [Trouble(*row) for row in rows]
+    troubles = problems.reported_by(store, source)
     others = [each for each in troubles if not each.message.startswith(lead)]
     if not result.failure:
         problems.report(store, source, others)
@@ -108,50 +106,6 @@ def _wait(process: subprocess.Popen[bytes], timeout: float, stop: threading.Even
             with suppress(ProcessLookupError, PermissionError):  # it has just ended
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-
-
-def pre_send(hooks: Sequence[Hook], place: Place, draft: Draft) -> Draft:
-    """Each hook may refuse the draft, or rewrite its body and subject for the next."""
-    sender = draft.by.address
-    for hook in hooks:
-        payload = {
-            "from": sender.label(sender.team),
-            "to": ",".join(draft.to),
-            "team": sender.team,
-            "door": draft.by.door,
-            "subject": draft.subject,
-            "body": draft.body,
-            "reply_required": draft.reply_required,
-            "in_reply_to": draft.reply_to or None,
-        }
-        draft = _rewritten(draft, run(hook, payload, place))
-    return draft
-
-
-def _rewritten(draft: Draft, result: Result) -> Draft:
-    try:
-        answer = result.parsed()
-    except ValueError as broken:
-        raise _refusal(result.failure or str(broken)) from None
-    if answer.get("decision") == "block":
-        raise _refusal(one_line(str(answer.get("reason") or "it gave no reason"), 500))
-    if result.failure:
-        raise _refusal(result.failure)
-    if answer.get("decision") not in (None, "allow"):  # `deny` must not pass for a yes
-        raise _refusal(f"its decision is {one_line(str(answer['decision']), 40)}, not allow or block")
-    if answer.get("to", ",".join(draft.to)) != ",".join(draft.to):
-        raise _refusal("it changed `to`, and may change only the body and subject")
-    body, subject = answer.get("body", draft.body), answer.get("subject", draft.subject)
-    if not (isinstance(body, str) and isinstance(subject, str) and body.strip()):
-        raise _refusal("it gave a body or subject that is empty or not text")
-    # A subject taken from the first line would keep what the hook has just removed from the body.
-    if body != draft.body and subject == draft.subject == checked(draft._replace(subject=""))[0].subject:
-        subject = ""
-    return draft._replace(body=body, subject=subject)
-
-
-def _refusal(cause: str) -> Refused:
-    return Refused("hook_refused", f"the pre_send hook refused it: {cause}")
 
 
 def _text(file: IO[bytes]) -> str:

@@ -7,7 +7,7 @@ from postman.chart.model import Chart
 from postman.clock import span
 from postman.mail import message as messages
 from postman.mail.deliver import tell
-from postman.office.waits import Desk, Request
+from postman.office.waits import Request, Workload
 from postman.store import journal
 from postman.store.address import Address, postman_itself
 from postman.store.database import Store
@@ -27,11 +27,11 @@ class Record(NamedTuple):
     notice: str = ""
 
 
-def owed_now(desk: Desk, agent: Address) -> list[Request]:
+def owed_now(workload: Workload, agent: Address) -> list[Request]:
     """Unread mail is left to the nudges, unless it was sent without one."""
     return [
         each
-        for each in (desk.questions if desk.questions or desk.awaited else desk.owed)
+        for each in (workload.questions if workload.questions or workload.awaited else workload.owed)
         if each.slot.stage == "read" or (each.message.quiet and agent.member in (each.slot.holder.member, 1))
     ]
 
@@ -42,12 +42,14 @@ def is_due(record: Record, changed_at: float, now: float) -> bool:
     return record.ignored <= MOST_IGNORED and now >= max(record.at, changed_at) + pause
 
 
-def remind(store: Store, chart: Chart, agent: Address, desk: Desk) -> None:
+def remind(store: Store, chart: Chart, agent: Address, workload: Workload) -> None:
     """One message for all that is due. A slot whose reminders were all ignored is escalated instead."""
     now = store.now()
-    records = {each.slot.seq: _record(store, each) for each in owed_now(desk, agent)}
+    records = {each.slot.seq: _record(store, each) for each in owed_now(workload, agent)}
     due = [
-        each for each in owed_now(desk, agent) if is_due(records[each.slot.seq], each.slot.changed_at, now)
+        each
+        for each in owed_now(workload, agent)
+        if is_due(records[each.slot.seq], each.slot.changed_at, now)
     ]
     if not due:
         return

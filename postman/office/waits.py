@@ -19,7 +19,7 @@ class Request(NamedTuple):
     message: Message
 
 
-class Desk(NamedTuple):
+class Workload(NamedTuple):
     """What one agent has to do, and what it is waiting for. Blocked slots are in neither."""
 
     owed: Sequence[Request]
@@ -31,7 +31,7 @@ class Desk(NamedTuple):
         return [each for each in self.owed if each.message.kind == "question"]
 
 
-def desk(store: Store, agent: Address) -> Desk:
+def workload(store: Store, agent: Address) -> Workload:
     node = agent.whole
     read = slots.select(store, f"{HELD_BY} AND stage = 'read' ORDER BY seq LIMIT ?", *agent, WINDOW)
     unread = [slot for slot in slots.owed(store, node, WINDOW) if slot.stage == "unread"]
@@ -39,7 +39,7 @@ def desk(store: Store, agent: Address) -> Desk:
     asked = [slot for slot in slots.awaited(store, node, WINDOW) if slot.asker.includes(agent)]
     asked_back = {each.message.in_reply_to for each in owed if each.message.kind == "question"}
     awaited = [slot for slot in asked if slot.stage != "blocked" and slot.id not in asked_back]
-    return Desk(owed, requests(store, awaited))
+    return Workload(owed, requests(store, awaited))
 
 
 def requests(store: Store, found: Sequence[Slot]) -> list[Request]:

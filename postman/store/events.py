@@ -1,6 +1,7 @@
 """Reading the journal back."""
 
 import json
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from postman.clock import stamp
@@ -47,6 +48,24 @@ def after(store: Store, seq: int, node: str = "", limit: int = 500) -> list[Even
         )
         for number, at, event, team, actor, member, door, pane, id, other, details in rows
     ]
+
+
+def all_after(store: Store, seq: int, node: str = "") -> Iterator[Event]:
+    """A page at a time, so that neither memory nor a read lock is held for the whole journal."""
+    while page := after(store, seq, node):
+        yield from page
+        seq = page[-1].seq
+
+
+def before_last(store: Store, count: int, team: str = "", node: str = "") -> int:
+    """The number of the event before the last `count` of that team and node."""
+    chosen = "? IN ('', team) AND ? IN ('', actor, node)"
+    sql = f"SELECT seq FROM journal WHERE {chosen} ORDER BY seq DESC LIMIT 1 OFFSET ?"
+    return int(store.value(sql, team, node, count) or 0)
+
+
+def latest_before(store: Store, moment: float) -> int:
+    return int(store.value("SELECT seq FROM journal WHERE at < ? ORDER BY seq DESC LIMIT 1", moment) or 0)
 
 
 def latest(store: Store) -> int:

@@ -20,7 +20,7 @@ class Trouble(NamedTuple):
 def report(store: Store, source: str, troubles: Iterable[Trouble] = ()) -> None:
     """Replace what `source` said before. Saying the same again writes nothing."""
     now = set(troubles)
-    if now == set(store.rows("SELECT kind, message, team FROM problems WHERE source = ?", source)):
+    if now == set(reported_by(store, source)):
         return
     with store.transaction():
         store.run("DELETE FROM problems WHERE source = ?", source)
@@ -33,3 +33,8 @@ def report(store: Store, source: str, troubles: Iterable[Trouble] = ()) -> None:
 
 def reported(store: Store) -> list[Trouble]:
     return [Trouble(*row) for row in store.rows("SELECT kind, message, team FROM problems")]
+
+
+def reported_by(store: Store, source: str) -> list[Trouble]:
+    rows = store.rows("SELECT kind, message, team FROM problems WHERE source = ?", source)
+    return [Trouble(*row) for row in rows]

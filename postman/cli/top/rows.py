@@ -7,8 +7,8 @@ from postman.cli import tree
 from postman.cli.conversation import parties
 from postman.cli.status_screen import STYLES
 from postman.clock import span
+from postman.mail import dead, slots
 from postman.mail import message as messages
-from postman.mail import slots
 from postman.mail.message import Message
 from postman.office.office import Office
 from postman.office.status import NodeStatus, OpenRequest, Status, survey
@@ -97,18 +97,16 @@ def _for_person(office: Office, teams: Sequence[str], person: str) -> list[Messa
     """What is unread, and what is read and still owed."""
     store = office.store
     found: dict[int, Message] = {}
-    unread = f"{messages.WAITING} AND to_team = ? AND to_node = ? ORDER BY urgent DESC, seq LIMIT ?"
     for team in teams:
+        unread = messages.waiting_for(store, Address(team, person), MOST)
         owed = [messages.get(store, slot.id) for slot in slots.owed(store, Address(team, person), MOST)]
-        found |= {each.seq: each for each in [*messages.select(store, unread, team, person, MOST), *owed]}
+        found |= {each.seq: each for each in unread + owed}
     return sorted(found.values(), key=lambda each: (not each.urgent, each.seq))
 
 
 def _threads(office: Office) -> Iterator[Row]:
     store = office.store
-    recent = f"SELECT seq, thread FROM messages ORDER BY seq DESC LIMIT {LOOK_BACK}"
-    latest = f"seq IN (SELECT max(seq) FROM ({recent}) GROUP BY thread) ORDER BY seq DESC LIMIT {MOST}"
-    for message in messages.select(store, latest):
+    for message in messages.latest_of_threads(store, LOOK_BACK, MOST):
         first = message if message.id == message.thread else messages.find(store, message.thread)
         # Keyed by the thread, so that the cursor stays on it when mail arrives.
         first = first or message
@@ -128,15 +126,10 @@ def _mail(office: Office, message: Message) -> Row:
 
 
 def _dead(office: Office) -> Iterator[Row]:
-    columns = "id, at, recipients, reason, from_team, from_node, from_member"  # a body may be 8 MiB
-    for id, at, to, reason, *sender in office.store.rows(
-        f"SELECT {columns} FROM dead_letters ORDER BY seq DESC LIMIT {MOST}"
-    ):
-        who = Address(*sender)
-        between = one_line(f"{who.label(office.team)} → {to or '(a reply)'}")
-        yield Row(
-            id, [(_age(office.store.now() - at), "dim"), (between, ""), (one_line(reason), "")], "dead", who
-        )
+    for letter in dead.headings(office.store, MOST):
+        between = one_line(f"{letter.sender.label(office.team)} → {letter.to or '(a reply)'}")
+        cells = [(_age(office.store.now() - letter.at), "dim"), (between, ""), (one_line(letter.reason), "")]
+        yield Row(letter.id, cells, "dead", letter.sender)
 
 
 def _state(word: str) -> Cell:

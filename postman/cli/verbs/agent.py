@@ -1,17 +1,16 @@
 """List, add, rename and remove agents."""
 
 import json
-import sys
 from contextlib import suppress
 
 from postman.chart.model import Profile
 from postman.cli import screen
 from postman.cli.call import Call, write_json
 from postman.cli.changes import announce
-from postman.cli.trusting import confirmed
+from postman.cli.confirming import require_yes
 from postman.cli.verb import Flag, verb
 from postman.clock import span
-from postman.errors import MachineFault, Refused
+from postman.errors import MachineFault
 from postman.office import trust
 from postman.office.agents import belongings, lifecycle, records
 from postman.store import members
@@ -32,7 +31,7 @@ def agent_list(call: Call, everything: bool) -> None:
     table.columns[0].max_width = None  # a name is typed back, so it is never cut
     for agent in agents:
         last = f"{span(now - agent.last_activity)} ago" if agent.last_activity else "never"
-        cells = (agent.name + " (archived)" * agent.archived, last, agent.role)
+        cells = (f"{agent.name} (archived)" if agent.archived else agent.name, last, agent.role)
         table.add_row(*map(screen.text, cells), style="dim" if agent.archived else "")
     screen.show(table)
 
@@ -70,29 +69,7 @@ def agent_show(call: Call, name: str) -> None:
     ]
     if waiting:
         call.warn(f"not in force until `postman trust`: {', '.join(waiting)}")
-    defaults = records.as_written(Profile())
-    rows = {
-        "name": [agent.name + " (entry)" * agent.entry + " (archived)" * agent.archived],
-        "created_at": [agent.created_at or "unknown"],
-        **({"archived_at": [agent.archived_at]} if agent.archived_at else {}),
-        "workspace": [agent.workspace],
-        "role": [agent.role or "none"],
-        "profile": [
-            f"{key}: {_spelled(value)}"
-            for key, value in agent.profile.items()
-            if value != defaults[key] or key in ("wake", "count")
-        ],
-        "contacts": [", ".join(agent.contacts) or "none"],
-        "panes": [" ".join(agent.panes) or "none"],
-        "unread": [str(agent.unread)],
-        "owes": [
-            one_line(f"{each.id} to {each.sender} ({each.stage}): {each.subject}", 66) for each in agent.open
-        ]
-        + [f"and {agent.owes - len(agent.open)} more"] * (agent.owes > len(agent.open))
-        or ["nothing"],
-    }
-    text = "\n".join(f"{key + ':':<13}" + f"\n{'':<13}".join(lines) for key, lines in rows.items())
-    call.result(agent.to_json(), text)
+    call.result(agent.to_json(), _portrayed(agent))
 
 
 @verb(
@@ -118,16 +95,16 @@ def agent_rm(call: Call, name: str, purge: bool, yes: bool) -> None:
     debts = len(lifecycle.open_slots(office.store, name))
     panes = [each.pane for each in members.everyone(office.store) if each.address.node == name and each.pane]
     question = f"Delete {name} with its workspace and mail, for good" if purge else f"Archive {name}"
-    if not yes and not sys.stdin.isatty():
-        raise Refused("not_approved", f"{name} was not removed, as there is no terminal to ask on; add --yes")
-    if not yes and not confirmed(
-        question + f", and cancel {counted(debts, 'open request')}" * bool(debts) + "?"
-    ):
-        raise Refused("not_approved", f"{name} was not removed")
+    if debts:
+        question += f", and cancel {counted(debts, 'open request')}"
+    if not yes:
+        require_yes(f"{question}?", f"{name} was not removed")
     change = (lifecycle.purge if purge else lifecycle.archive)(office, name)
     lines = [f"purged {name}" if purge else f"archived {name}; `postman agent restore {name}` brings it back"]
-    lines += [f"cancelled {counted(len(change.cancelled), 'open request')}"] * bool(change.cancelled)
-    lines += [f"its program was left running in {' '.join(panes)}"] * bool(panes)
+    if change.cancelled:
+        lines.append(f"cancelled {counted(len(change.cancelled), 'open request')}")
+    if panes:
+        lines.append(f"its program was left running in {' '.join(panes)}")
     announce(
         call, change, "\n".join(lines), f"{name} is archived already", name=name, cancelled=change.cancelled
     )
@@ -154,6 +131,32 @@ def agent_events(call: Call, name: str) -> None:
     """Print an agent's audit trail as JSON Lines, oldest first."""
     for fields in records.trail(call.office, name):
         write_json(fields)
+
+
+def _portrayed(agent: records.Portrait) -> str:
+    marks = [mark for mark, holds in (("(entry)", agent.entry), ("(archived)", agent.archived)) if holds]
+    defaults = records.as_written(Profile())
+    profile = [
+        f"{key}: {_spelled(value)}"
+        for key, value in agent.profile.items()
+        if value != defaults[key] or key in ("wake", "count")
+    ]
+    owes = [one_line(f"{each.id} to {each.sender} ({each.stage}): {each.subject}", 66) for each in agent.open]
+    if agent.owes > len(agent.open):
+        owes.append(f"and {agent.owes - len(agent.open)} more")
+    rows = {
+        "name": [" ".join([agent.name, *marks])],
+        "created_at": [agent.created_at or "unknown"],
+        **({"archived_at": [agent.archived_at]} if agent.archived_at else {}),
+        "workspace": [agent.workspace],
+        "role": [agent.role or "none"],
+        "profile": profile,
+        "contacts": [", ".join(agent.contacts) or "none"],
+        "panes": [" ".join(agent.panes) or "none"],
+        "unread": [str(agent.unread)],
+        "owes": owes or ["nothing"],
+    }
+    return "\n".join(f"{key + ':':<13}" + f"\n{'':<13}".join(lines) for key, lines in rows.items())
 
 
 def _spelled(value: object) -> str:

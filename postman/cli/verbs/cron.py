@@ -1,6 +1,6 @@
 """The chart's scheduled mail."""
 
-from postman.cli.call import Call, write_json
+from postman.cli.call import Call
 from postman.cli.sending import post
 from postman.cli.verb import Flag, verb
 from postman.clock import stamp
@@ -29,12 +29,8 @@ def cron_list(call: Call) -> None:
         lines += [f"{job.name}  {job.schedule}  -> {job.to}", f"  next: {'; '.join(when)}"]
     if lines and not locks.daemon_running(store.folder):
         call.warn("the daemon is not running, so no job fires; run `postman start`")
-    if call.json:
-        write_json({"jobs": described})
-    else:
-        call.result(
-            {}, "\n".join(lines) or "no cron jobs; add them under `cron` in postman.md's front matter"
-        )
+    none = "no cron jobs; add them under `cron` in postman.md's front matter"
+    call.result({"jobs": described}, "\n".join(lines) or none)
 
 
 @verb("Running", Flag("name", "The job.", "NAME", required=True))

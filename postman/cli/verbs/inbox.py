@@ -6,7 +6,7 @@ from postman.cli.verb import Flag, verb
 from postman.clock import span
 from postman.mail import inbox as inboxes
 from postman.mail import message as messages
-from postman.mail.letter import letter
+from postman.mail.letter import with_state
 from postman.office.reading import Visit
 
 MOST = 50
@@ -18,11 +18,11 @@ def inbox(call: Call, everything: bool) -> None:
     office = call.office
     store, reader = office.store, Visit(office).reader
     if everything:
-        found = messages.select(store, "to_team = ? AND to_node = ? ORDER BY seq", reader.team, reader.node)
+        found = messages.sent_to(store, reader)
     else:
         found = list(islice(inboxes.waiting(store, office.chart, reader), None if call.json else MOST))
     if call.json:
-        write_json({"messages": [letter(store, each).to_json() | {"state": each.state} for each in found]})
+        write_json({"messages": [with_state(store, each) for each in found]})
         return
     rows = table("id", "from", "age", "kind", "state", "subject")
     for each in found:

@@ -3,13 +3,11 @@ from postman.cli.conversation import how_many, when
 from postman.cli.verb import Flag, verb
 from postman.office.reading import until
 from postman.store import events
-from postman.store.address import Address, parse
-from postman.store.database import Store
+from postman.store.address import parse
 from postman.store.events import Event
 from postman.text import one_line
 
 MOST = 50
-_CHOSEN = "? IN ('', team) AND ? IN ('', actor, node)"
 
 
 @verb(
@@ -29,27 +27,20 @@ def log(call: Call, follow: bool, node: str | None, limit: int | None) -> None:
     office = call.office
     only = parse(node or "", office.team if call.values["team"] else "")
     most = limit if limit is not None else 0 if call.json else MOST
-    seen = _start(office.store, only, most) if most else 0
+    seen = events.before_last(office.store, most, only.team, only.node) if most else 0
     if seen and limit is None:
         note(f"the latest {MOST} events; --limit 0 prints all")
 
     def print_news() -> None:
         nonlocal seen
         latest = events.latest(office.store)
-        while page := events.after(office.store, seen, only.node):
-            for event in page:
-                if only.team in ("", event.by.address.team):
-                    _print(call, event)
-            seen = page[-1].seq
+        for event in events.all_after(office.store, seen, only.node):
+            if only.team in ("", event.by.address.team):
+                _print(call, event)
+            seen = event.seq
         seen = max(seen, latest)  # so that what the filter passed over is not read again
 
     until(office, print_news, None if follow else 0)
-
-
-def _start(store: Store, only: Address, most: int) -> int:
-    """The number of the event before the last `most`."""
-    sql = f"SELECT seq FROM journal WHERE {_CHOSEN} ORDER BY seq DESC LIMIT 1 OFFSET ?"
-    return int(store.value(sql, only.team, only.node, most) or 0)
 
 
 def _print(call: Call, event: Event) -> None:

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from postman.cli.call import Call, note
-from postman.cli.letters import ROOM, print_letters
+from postman.cli.letters import FULL, ROOM, print_letters
 from postman.cli.verb import Flag, verb
 from postman.clock import seconds
 from postman.office.reading import Visit
@@ -11,7 +11,7 @@ from postman.office.reading import Visit
     "Mail",
     Flag("--peek", "Leave it unread."),
     Flag("--all", "Every message that fits in 8 KiB.", to="everything"),
-    Flag("--full", "Cut nothing, however long."),
+    FULL,
     Flag("--from", "Only mail from this sender.", "NODE", to="sender"),
     Flag("--wait", "Wait this long for mail.", "DURATION", read=seconds),
 )

@@ -1,14 +1,14 @@
 import os
 import sys
-from typing import TextIO
 
-from postman.cli.call import Call, note, on_terminal, write_json
+from postman.cli.call import Call, note, write_json
+from postman.cli.confirming import confirmed
 from postman.cli.verb import Flag, verb
-from postman.cli.waiting import WITHOUT_TERMINAL
+from postman.cli.waiting import is_person, patience
 from postman.clock import seconds, span
 from postman.errors import BadInput, Refused
 from postman.office import approval, evidence
-from postman.office.command import Command, Sink, check
+from postman.office.command import Command, check, sink
 
 NOT_RUN = 125
 
@@ -41,15 +41,14 @@ def run(
     if bool(argv) == (replay is not None):
         raise BadInput("usage", "give a command, as in `postman run -- pytest`, or else --replay ID")
     office = call.office
-    person = office.actor.address.node == "human" and on_terminal()
+    limit = patience(call, timeout)  # first, as it refuses a caller that is nobody
     earlier = None if replay is None else evidence.get(office.store, replay)
     command = earlier.command if earlier else Command(argv, os.getcwd())
     command = Command(**command._asdict() | {key: value for key, value in about.items() if value})
     if earlier:
-        _show_replay(earlier, ask=person and not yes)
+        _show_replay(earlier, ask=is_person(call) and not yes)
     check(command)
-    patience = timeout if timeout is not None or person else WITHOUT_TERMINAL
-    approved_by = _get_leave(call, command, patience, override)
+    approved_by = _get_leave(call, command, limit, override)
     out = sink(sys.stderr if call.json else sys.stdout)
     done = evidence.run(office, command, out, sink(sys.stderr), approved_by)
     call.warn(done.warning)
@@ -63,11 +62,9 @@ def run(
 
 def _show_replay(earlier: evidence.Run, ask: bool) -> None:
     """An agent can write the store, so a person gets to say no."""
-    from postman.cli.trusting import confirmed
-
     command, then = earlier.command, earlier.result
     note(f"replaying {earlier.by.label('main')}'s {earlier.id} in {command.folder}\n$ {command.line}")
-    if ask and not (sys.stdin.isatty() and confirmed("Run it?")):
+    if ask and not confirmed("Run it?"):
         raise Refused("not_approved", "it was not run; --yes runs it without asking")
     commit, dirty = evidence.git_state(command.folder)
     if commit != then.commit:
@@ -100,14 +97,3 @@ def _get_leave(call: Call, command: Command, timeout: float | None, override: bo
         f"{first}; then run the same command again{instead}",
     }
     raise Refused("not_approved", f"not run: {why[verdict.state]}")
-
-
-def sink(stream: TextIO) -> Sink:
-    def pass_on(data: bytes) -> None:
-        if buffer := getattr(stream, "buffer", None):
-            buffer.write(data)
-        else:
-            stream.write(data.decode(errors="replace"))
-        stream.flush()
-
-    return pass_on

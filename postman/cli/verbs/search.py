@@ -8,7 +8,7 @@ from postman.cli.conversation import heading, how_many
 from postman.cli.screen import show, text
 from postman.cli.verb import Flag, verb
 from postman.mail.draft import storable
-from postman.mail.letter import letter
+from postman.mail.letter import with_state
 from postman.office import searching
 from postman.store import words
 from postman.store.address import parse
@@ -33,7 +33,7 @@ def search(call: Call, terms: list[str], node: str | None, limit: int | None) ->
     found = list(islice(matches, most or None))
     more = next(matches, None) is not None
     if call.json:
-        letters = [letter(store, each).to_json() | {"state": each.state} for each in found]
+        letters = [with_state(store, each) for each in found]
         write_json({"messages": letters, "more": more})
         return
     parts: list[RenderableType] = []

@@ -1,16 +1,16 @@
 from __future__ import annotations
 
 from postman.cli.call import Call, write_json
-from postman.cli.letters import print_letters
+from postman.cli.letters import FULL, print_letters
 from postman.cli.verb import Flag, verb
 from postman.mail import message as messages
-from postman.mail.letter import letter
+from postman.mail.letter import letter, with_state
 
 
 @verb(
     "Mail",
     Flag("id", "A message or a dead letter.", "ID", required=True),
-    Flag("--full", "Cut nothing, however long."),
+    FULL,
 )
 def show(call: Call, id: str, full: bool) -> None:
     """Print a message again, without marking it read."""
@@ -20,7 +20,7 @@ def show(call: Call, id: str, full: bool) -> None:
         return
     message = messages.get(store, id)
     if call.json:
-        write_json(letter(store, message).to_json() | {"state": message.state})
+        write_json(with_state(store, message))
     else:
         print_letters(call, [letter(store, message)], full)
 

@@ -1,13 +1,11 @@
 from __future__ import annotations
 
-from postman.cli.call import Call, write, write_json
+from postman.cli.call import NEEDS_ATTENTION, Call, write, write_json
 from postman.cli.verb import Flag, verb
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from postman.office.status import Status
-
-NEEDS_ATTENTION = 5
 
 
 @verb(

@@ -20,10 +20,18 @@ class Duty:
         self.office = office
         self.store = office.store
         self.stir = stir
+        self._looked = 0.0
 
     def tick(self, now: float) -> float:
         """Do what is due, and return the most seconds that may pass before the next tick."""
         return float("inf")
+
+    def too_soon(self, now: float, gap: float) -> float:
+        """How long until `gap` has passed since the last look. With 0, this counts as the next look."""
+        if 0 <= (passed := now - self._looked) < gap:
+            return gap - passed
+        self._looked = now
+        return 0
 
     def close(self) -> None:
         """End any thread or process that it started."""

@@ -19,12 +19,10 @@ class Cron(Duty):
     def __init__(self, office: Office, stir: Callable[[], None]) -> None:
         super().__init__(office, stir)
         self._errand = Errand(office, stir)
-        self._looked = 0.0
 
     def tick(self, now: float) -> float:
-        if 0 <= now - self._looked < BREATH:
-            return self._looked + BREATH - now
-        self._looked = now
+        if left := self.too_soon(now, BREATH):
+            return left
         store, chart = self.store, self.office.chart
         jobs = chart.settings.cron if cron.fires_here(store, chart) else ()
         cron.enrol(store, jobs)

@@ -34,7 +34,6 @@ class Notify(Duty):
         self._command = Errand(office, stir)
         self._tmux = Errand(office, stir)
         self._trusted = ""
-        self._looked = 0.0
         self._started = self.store.now()
         self._seen: Mapping[str, Concern] = {}
         self._told: dict[str, int] = json.loads(self.store.recall(TOLD) or "{}")
@@ -44,9 +43,8 @@ class Notify(Duty):
         self._drawn: tuple[list[Trouble], float] = [], 0.0
 
     def tick(self, now: float) -> float:
-        if 0 <= now - self._looked < BREATH:
-            return self._looked + BREATH - now
-        self._looked = now
+        if left := self.too_soon(now, BREATH):
+            return left
         current = attention.concerns(self.office)
         lasting = {name: concern for name, concern in current.items() if name in self._seen}
         self._seen = current

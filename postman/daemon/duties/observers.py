@@ -26,13 +26,11 @@ class Observers(Duty):
     def __init__(self, office: Office, stir: Callable[[], None]) -> None:
         super().__init__(office, stir)
         self._errand = Errand(office, stir)
-        self._looked = 0.0
         self._wanted: Sequence[Hook] = ()
 
     def tick(self, now: float) -> float:
-        if 0 <= now - self._looked < BREATH:
-            return self._looked + BREATH - now
-        self._looked = now
+        if left := self.too_soon(now, BREATH):
+            return left
         wanted = _observers(self.office.trusted)
         if wanted != self._wanted:  # a hook that is gone can no longer take its failure back
             problems.report(self.store, "observers")
@@ -74,9 +72,7 @@ def _start(office: Office) -> int:
     store = office.store
     if (cursor := store.recall(CURSOR)) is None:
         trusted_at = os.path.getmtime(f"{office.place.private}/{trust.RECORD}")
-        cursor = (
-            store.value("SELECT seq FROM journal WHERE at < ? ORDER BY seq DESC LIMIT 1", trusted_at) or 0
-        )
+        cursor = events.latest_before(store, trusted_at)
         store.remember(CURSOR, cursor)
     return min(int(cursor), events.latest(store))  # the journal may have been pruned to nothing
 

@@ -6,7 +6,7 @@ from postman.daemon.duties import Duty
 from postman.mail import exits, slots
 from postman.office import deadlock, escalation, loops, reminders, standstill, waits
 from postman.office.office import Office
-from postman.office.waits import Desk
+from postman.office.waits import Workload
 from postman.store import locks, members, pauses, problems, tallies
 from postman.store.address import Address
 from postman.store.problems import Trouble
@@ -22,7 +22,6 @@ class Timers(Duty):
 
     def __init__(self, office: Office, stir: Callable[[], None]) -> None:
         super().__init__(office, stir)
-        self._looked = 0.0
         self._idle_since: dict[Address, float] = {}
         self._suspected: dict[Trouble, float] = {}
         self._deadlocks: dict[Trouble, tuple[deadlock.Cycle, float]] = {}
@@ -30,24 +29,23 @@ class Timers(Duty):
         self._loops = loops.Watch(self.store)
 
     def tick(self, now: float) -> float:
-        if 0 <= now - self._looked < BREATH:
-            return self._looked + BREATH - now
-        self._looked = now
+        if left := self.too_soon(now, BREATH):
+            return left
         store, chart = self.store, self.office.chart
         standstill.settle(store)
-        desks = self._resting(now)
+        workloads = self._resting(now)
         for agent, since in self._idle_since.items():
             if now - since >= reminders.BACK_OFF[0]:
-                reminders.remind(store, chart, agent, desks[agent])
+                reminders.remind(store, chart, agent, workloads[agent])
         self._spared = escalation.escalate(store, self.office.trusted, self._spared)
-        problems.report(store, "timers", [*self._deadlocked(desks, now), *self._loops.look(now)])
-        rest = REST if desks else float("inf")
+        problems.report(store, "timers", [*self._deadlocked(workloads, now), *self._loops.look(now)])
+        rest = REST if workloads else float("inf")
         return max(BREATH, min(rest, escalation.next_alarm(store) - now))
 
-    def _resting(self, now: float) -> dict[Address, Desk]:
+    def _resting(self, now: float) -> dict[Address, Workload]:
         """The agents here that owe something and are idle, or are only waiting inside `ask`."""
         store, chart, paused = self.store, self.office.chart, pauses.everyone(self.store)
-        counts, desks, idle = tallies.by_node(store), {}, {}
+        counts, workloads, idle = tallies.by_node(store), {}, {}
         for member in members.everyone(store):
             agent = member.address
             node = chart.node(agent.team, agent.node)
@@ -58,17 +56,17 @@ class Timers(Duty):
             if member.state == "idle":
                 idle[agent] = min(self._idle_since.get(agent, now), now)
             if agent in idle or (member.state in ("working", "unknown") and self._in_ask(agent)):
-                desks[agent] = waits.desk(store, agent)
+                workloads[agent] = waits.workload(store, agent)
         self._idle_since = idle
-        return desks
+        return workloads
 
     def _in_ask(self, agent: Address) -> bool:
         awaited = slots.awaited(self.store, agent.whole, waits.WINDOW)
         waiters = {slot.waiter for slot in awaited if slot.asker.includes(agent)}
         return any(locks.held(self.store.folder, waiter) for waiter in waiters)
 
-    def _deadlocked(self, desks: Mapping[Address, Desk], now: float) -> list[Trouble]:
-        found = {deadlock.trouble(cycle): cycle for cycle in deadlock.cycles(desks)}
+    def _deadlocked(self, workloads: Mapping[Address, Workload], now: float) -> list[Trouble]:
+        found = {deadlock.trouble(cycle): cycle for cycle in deadlock.cycles(workloads)}
         self._suspected = {trouble: min(self._suspected.get(trouble, now), now) for trouble in found}
         for trouble, cycle in found.items():
             if now - self._suspected[trouble] >= PATIENCE:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from postman.chart.model import Node
+from postman.chart.model import Node, bare_name
 from postman.store.database import Store
 
 _SEEN = "archived/"
@@ -31,4 +31,4 @@ def forget_all_but(store: Store, archived: Sequence[Node]) -> None:
 
 
 def _key(node: Node) -> str:
-    return f"{_SEEN}{node.name.rpartition(':')[2]} {node.profile.archived}"
+    return f"{_SEEN}{bare_name(node.name)} {node.profile.archived}"

@@ -126,12 +126,10 @@ def history(office: Office, name: str) -> Iterator[dict[str, Any]]:
 
 def trail(office: Office, name: str) -> Iterator[dict[str, Any]]:
     """What it did and what concerned it, oldest first. The trail outlives a purge."""
-    node, seq = fold(name), 0
+    node = fold(name)
     if not node or not events.after(office.store, 0, node, 1):
         naming.find(office.chart, name)
-    while page := events.after(office.store, seq, node, PAGE):
-        yield from (event.to_json() for event in page)
-        seq = page[-1].seq
+    yield from (event.to_json() for event in events.all_after(office.store, 0, node))
 
 
 def forget_activity(store: Store) -> None:
