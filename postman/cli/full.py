@@ -58,7 +58,8 @@ def _version(asked: bool) -> None:
 
 def _top(
     version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+        bool,
+        typer.Option("--version", callback=_version, is_eager=True, metavar=" ", help="Print the version."),
     ] = False,
 ) -> None:
     """A mailbox and organisation chart for AI coding agents in tmux panes.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from postman.mail.draft import Receipt
 
 
-def _somebody(names: list[str]) -> list[str]:
+def somebody(names: list[str]) -> list[str]:
     """An unset shell variable must not send the mail to the entry."""
     if not all(name.strip(", ") for name in names):
         raise BadInput("no_recipient", "--to is empty; name a node, @group or @all")
@@ -26,7 +26,7 @@ ATTACH = Flag("--attach", "Send a copy of this file along. May be repeated.", "P
 KEY = Flag("--key", "A retry with the same key adds nothing.", "KEY")
 REPLY_REQUIRED = Flag("--reply-required", "Open a slot, which stays in status until it is answered.")
 ADDRESSING = (
-    Flag("--to", "Nodes, @group or @all, with commas between.", "NAMES", many=True, read=_somebody),
+    Flag("--to", "Nodes, @group or @all, with commas between.", "NAMES", many=True, read=somebody),
     *BODY,
     Flag("--subject", "In place of the body's first line.", "TEXT"),
     Flag("--urgent", "Put it first, and tell a working agent at once."),

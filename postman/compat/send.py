@@ -7,7 +7,7 @@ from postman.cli.call import Call, write_json
 from postman.cli.verb import Flag
 from postman.compat import shapes
 from postman.compat.flags import verb
-from postman.errors import BadInput, Refused
+from postman.errors import BadInput, MachineFault, Refused
 from postman.mail import message as messages
 from postman.mail import slots
 from postman.office.footer import CONTEXT, ids
@@ -79,7 +79,7 @@ def send_heredoc(call: Call, to: str, reply_required: bool, no_reply: bool, **mo
     echoed["fills_input_request_id"] = given["fills"]
     try:
         write_json(result | {key: value for key, value in echoed.items() if value})
-    except OSError:
+    except (OSError, MachineFault):
         pass  # it is stored, and a failure here would make the sender send it again
 
 

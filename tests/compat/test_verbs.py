@@ -195,3 +195,10 @@ assert not slow & (set(sys.modules) - before), slow & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], input="DONE", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_stored_message_is_a_success_even_with_stdout_closed(project):
+    command = [sys.executable, "-m", "postman.compat", "send-heredoc", "--to", "worker", "--as", "reviewer"]
+    done = subprocess.run(["sh", "-c", '"$@" >&-', "sh", *command], input=b"hello", cwd=project.path)
+    assert done.returncode == 0
+    assert project.json("pop", "--as", "worker")["body"] == "hello"

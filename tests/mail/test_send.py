@@ -214,3 +214,10 @@ def test_python_takes_a_lone_path_and_a_written_duration(project):
     letter = project.office("worker").pop()
     assert len(letter.details["attachments"]) == 1
     assert slots.find(project.office().store, letter.id).allowed == 900
+
+
+def test_a_retry_to_an_empty_name_does_not_go_to_the_entry(project):
+    send(project, "human", "nobody", code=3)
+    [letter] = project.json("dead", "list")["dead_letters"]
+    assert "--to is empty" in project("dead", "retry", letter["id"], "--to", "", "--as", "human", code=2).err
+    assert project.json("pop", "--as", "messenger") == {"status": "empty"}

@@ -375,3 +375,7 @@ def test_a_purge_that_would_break_the_chart_deletes_nothing_and_says_so(project)
     [trouble] = reported(office.store)
     assert (trouble.kind, "daily" in trouble.message) == ("not_purged", True)
     assert [each["body"] for each in lines(project, "history", "worker")] == ["Keep me."]
+
+
+def test_removal_with_stdin_closed_asks_for_a_yes(project):
+    assert "--yes" in project.run("agent", "rm", "worker", preexec_fn=lambda: os.close(0), code=3).err

@@ -1,7 +1,7 @@
 """Dead letters: mail that was refused, or could not leave."""
 
 from postman.cli.call import Call, write_json
-from postman.cli.sending import post
+from postman.cli.sending import post, somebody
 from postman.cli.verb import Flag, verb
 from postman.clock import span
 from postman.mail import dead
@@ -32,7 +32,7 @@ def dead_list(call: Call) -> None:
     call.result({}, "\n".join([*lines, advice]) if lines else "no dead letters")
 
 
-@verb("Mail", ID, Flag("--to", "Send it to these nodes instead.", "NAMES", many=True))
+@verb("Mail", ID, Flag("--to", "Send it to these nodes instead.", "NAMES", many=True, read=somebody))
 def dead_retry(call: Call, id: str, to: list[str]) -> None:
     """Send a dead letter again, from its own sender and through the same check."""
     post(call, lambda: dead_letters.retry(call.office, id, to))
