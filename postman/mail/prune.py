@@ -37,7 +37,8 @@ def prune(store: Store, by: Actor, before: float) -> int:
                 store.run("DELETE FROM messages WHERE seq = ?", message.seq)
                 # Before the commit: after a crash a copy can be made again, but a stray one is never found.
                 store.folder.remove(copies.name(message))
-                store.folder.remove(f"agents/{message.recipient.node}/mail/{message.id}.md")  # compat's `pop`
+                reader = message.recipient.door or message.recipient.node
+                store.folder.remove(f"agents/{reader}/mail/{message.id}.md")  # compat's `pop`
         if not batch:
             break
         removed, after = removed + len(batch), batch[-1].seq

@@ -14,6 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
 from postman.errors import BadInput, MachineFault
+from postman.mail.message import WAITING
 from postman.office.place import Place
 from postman.store import database, journal, migrations, snapshot
 from postman.store.address import Actor
@@ -84,9 +85,7 @@ def restore(place: Place, source: sqlite3.Connection, name: str, by: Actor) -> s
         snapshot.overwrite(copy, source)
         migrations.upgrade(copy, copy.value("PRAGMA user_version"))
         # Any of them may have been read since the copy was made.
-        copy.run(
-            "UPDATE messages SET redelivered = 1, announced_at = NULL WHERE state IN ('unread', 'claimed')"
-        )
+        copy.run(f"UPDATE messages SET redelivered = 1, announced_at = NULL WHERE {WAITING}")
         copy.run("DELETE FROM problems")
         saved = _move_if_damaged(place)
 

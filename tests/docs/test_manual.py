@@ -1,10 +1,12 @@
 """The manual is run, not just read."""
 
+import json
 import os
 import re
 import shlex
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -14,12 +16,23 @@ import postman
 from postman.chart.document import compile_text
 from postman.cli import full, quick
 from postman.cli.verb import COMMON, VERBS
+from tests.project import chart
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHIPPED = [*(ROOT / "examples").rglob("*.md"), *(ROOT / "postman").rglob("*.md")]
-# These install postman or run this very suite; tests/install runs them in a fresh clone.
-SETTING_UP = re.compile(r"^(make|pipx?|uv) ", re.MULTILINE)
+# It runs this very suite, so tests/install runs it, in a fresh clone.
+SETTING_UP = re.compile(r"make demo +#.*\nmake test\n")
+# These need a terminal, an agent or another party, so another suite must run them, as it must a bare verb.
+STAGED = {"up", "start", "top", "demo", "exec", "bind", "mcp", "hook", "ask", "approve", "deny", "import"}
+STAGED |= {"host", "cron run", "dead retry", "shim"}
+MENTIONS = sorted(
+    {
+        " ".join(re.sub(r"\[.*?]", "", mention).split())
+        for page in PAGES
+        for mention in re.findall(r"`postman ([a-z][^`]*)`", page.read_text())
+    }
+)
 
 
 def blocks(page, language):
@@ -43,7 +56,7 @@ def new_project(project):
 
 @pages_with("sh")
 def test_a_pages_commands_run_as_written(page, new_project):
-    script = "\n".join(block for block in blocks(page, "sh") if not SETTING_UP.search(block))
+    script = "\n".join(block for block in blocks(page, "sh") if not SETTING_UP.fullmatch(block))
     done = subprocess.run(["sh", "-exc", script], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -54,6 +67,44 @@ def test_a_pages_python_runs_as_written(page, new_project):
         [sys.executable, "-c", "\n".join(blocks(page, "python"))], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_the_commands_in_the_prose_are_run(project, monkeypatch):
+    full.application(None)
+    suites = [file.read_text() for file in (ROOT / "tests").glob("*/**/*.py") if file.parent.name != "docs"]
+    project("backup")  # for `restore --at`
+    for mention in MENTIONS:
+        words = shlex.split(mention)
+        verb = quick.find(words)
+        if not verb:  # the name of a group of verbs
+            continue
+        if verb.name in STAGED or mention == verb.name:
+            needed = [*verb.name.split(), *(word for word in words if word.startswith("-"))]
+            assert any(all(re.search(f'[".]{word}["(]', suite) for word in needed) for suite in suites), (
+                mention
+            )
+        else:
+            asking = ("send", "--as", "orchestrator", "--to", "worker", "--reply-required", "-m", "x")
+            given = {"ID": project.json(*asking)["sent"][0]["id"], "NODE": "reviewer"}
+            project("pop", "--as", "worker", "--all")
+            monkeypatch.setenv("POSTMAN_NODE", "orchestrator" if verb.name == "cancel" else "worker")
+            done = project(*(given.get(word, word) for word in words), stdin="text", code=None)
+            assert done.code == (5 if "--check" in words else 0), (mention, done)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_block_escapes_the_tests(page):
+    tokens = MarkdownIt().parse(page.read_text())
+    kinds = {token.info for token in tokens if token.type in ("fence", "code_block")}
+    assert kinds <= {"sh", "python", "markdown", "mermaid", "yaml", "json", "toml", "text"}
+    assert not [block for block in blocks(page, "text") if re.search(r"^(\$ )?postman ", block, re.MULTILINE)]
+    assert all(map(json.loads, blocks(page, "json"))) and all(map(tomllib.loads, blocks(page, "toml")))
+    plain = compile_text(chart(), "postman.md").problems
+    for settings in blocks(page, "yaml"):
+        found = compile_text(chart(settings=settings), "postman.md").problems
+        assert [each.message for each in found] == [each.message for each in plain]
+    for target in re.findall(r"`make ([a-z-]+)", page.read_text()):
+        assert re.search(rf"^\.PHONY:.* {target}\b", (ROOT / "Makefile").read_text(), re.MULTILINE), target
 
 
 def test_every_chart_in_the_manual_and_the_examples_is_valid():
@@ -77,8 +128,11 @@ def test_verbs_flags_and_links_in_the_prose_exist(page):
             *(name for flag in (verb.flags if verb else ()) for name in (flag.name, flag.short)),
         }
         assert {word for word in words if re.fullmatch("--?[a-z-]+", word)} <= known, mention
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", text):
+        target = page.parent / (name or page.name)
+        assert target.exists(), name
+        headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], name
 
 
 def test_the_reference_names_every_verb_flag_and_public_name():

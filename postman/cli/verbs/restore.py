@@ -50,10 +50,8 @@ def restore(call: Call, path: str | None, at: float | None) -> None:
         finally:
             if was_running:
                 control.start(call.office)
-    call.result(
-        {"restored": path, "saved": saved},
-        f"restored {path}" + f"\nthe store as it was is in {saved}" * bool(saved),
-    )
+    before = f"\nthe store as it was is in {saved}" if saved else ""
+    call.result({"restored": path, "saved": saved}, f"restored {path}{before}")
 
 
 def _list(call: Call, copies: list[generations.Generation]) -> None:
