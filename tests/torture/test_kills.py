@@ -2,7 +2,7 @@ import pytest
 
 from tests.torture.trial import Trial
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(1800)
 
 # A pause inside the weak spot, so that a short trial is sure to strike it.
 SLOW_CONFIRM = """
@@ -13,9 +13,9 @@ inbox.Claim.__exit__ = lambda *given: (time.sleep(0.2 * bool(given[0].taken)), c
 """
 SABOTAGE = {
     "accepted mail is read": """
-import os, sys
+import sys
 from postman.store.database import Transaction
-if sys.argv[1] == "send" and os.getpid() % 2:
+if sys.argv[1] == "send" and sys.argv[-1][-1] in "02468":
     commit = Transaction.__exit__
     Transaction.__exit__ = lambda self, *_: commit(self, True)
 """,
@@ -25,6 +25,11 @@ take = inbox.Claim.take
 inbox.Claim.take = lambda *given: take(*given)._replace(redelivered=False)
 """,
     "one reader": SLOW_CONFIRM + "inbox.spoken_for = lambda *_: False",
+    "oldest first": """
+from postman.mail import inbox
+waiting = inbox.waiting
+inbox.waiting = lambda *given: reversed(list(waiting(*given)))
+""",
     "a slot closes with its answer": "from postman.mail import slots; slots.settle = lambda *_: None",
     "the counts are true": """
 from postman.mail import slots
@@ -44,16 +49,17 @@ slots.open_for = lambda store, *rest: [opened(store, *rest), *map(store.run, [UN
 def test_a_thousand_kills_break_no_promise(project):
     trial = Trial(project)
     trial.run(kills=1000)
+    while min(trial.kills[role] for role in ("send", "pop", "reply", "daemon")) <= 20:
+        trial.run(kills=trial.kills.total() + 100)
     print(f"kills {dict(trial.kills)}, accepted {len(trial.accepted)}, answered {len(trial.answered)}")
     assert trial.broken_promises() == set()
     assert min(len(trial.accepted), len(trial.answered)) > 20
-    assert min(trial.kills[role] for role in ("send", "pop", "reply", "daemon")) > 20
 
 
 @pytest.mark.parametrize("promise", SABOTAGE)
 def test_the_trial_notices_a_promise_that_is_broken_on_purpose(project, promise):
     trial = Trial(project, sabotage=SABOTAGE[promise])
-    for round in range(1, 11):
+    for round in range(1, 26):
         trial.run(kills=40 * round)
         if promise in trial.broken_promises():
             break

@@ -9,7 +9,9 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from itertools import count
 
+from postman.store import locks
 from tests.project import POSTMAN
+from tests.waiting import until
 
 ROLES = ["send", "send", "send", "pop", "pop", "reply"]
 
@@ -22,15 +24,16 @@ class Trial:
         code = f"{sabotage}\nfrom postman.cli import main\nmain()"
         self.command = [sys.executable, "-c", code] if sabotage else [POSTMAN]
         self.numbers = count()
-        self.accepted = set()  # bodies whose `send` exited 0
-        self.printed = defaultdict(
-            list
-        )  # body -> for each pop that printed it, whether it was marked a repeat
+        self.accepted = set()  # bodies whose `send` exited 0, or that were left in the drop folder
+        self.printed = defaultdict(list)  # body -> whether each print of it was marked a repeat
         self.confirmed = defaultdict(int)  # body -> how many pops printed it and exited 0
         self.to_answer = []
         self.answered = set()  # requests whose `reply` exited 0
         self.kills = Counter()
-        project("status")
+        self.backlogs = []  # after each run, the ids that a lone reader got
+        self.store = project.office().store
+        self.post = project.home / "post"
+        self.post.mkdir(exist_ok=True)
 
     def run(self, kills):
         """The pause between kills adapts, so that on any machine some processes die and others finish."""
@@ -39,7 +42,11 @@ class Trial:
         try:
             while self.kills.total() < kills:
                 time.sleep(self.random.uniform(0, pause))
-                victim = self.random.choices(running, [1] * len(ROLES) + [0.4])[0][2]
+                # The daemon is slow to start, and a kill during its imports proves nothing.
+                at_work = locks.daemon_pid(self.store.folder) == running[-1][2].pid
+                victim = self.random.choices(running, [1] * len(ROLES) + [0.5 * at_work])[0][2]
+                if self.random.random() < 0.1:
+                    self.drop()
                 victim.kill()
                 victim.wait()
                 for index, (role, subject, process) in enumerate(running):
@@ -52,8 +59,24 @@ class Trial:
                 process.kill()
         for each in running:
             self.finish(*each)
-        while self.finish(*self.start("pop")):
-            pass
+        self.drain()
+
+    def drop(self):
+        body = f"file {next(self.numbers)}"
+        (self.post / "next.tmp").write_text(f"---\nfrom: orchestrator\nto: worker\n---\n{body}")
+        (self.post / "next.tmp").rename(self.post / f"{body}.md")
+        self.accepted.add(body)
+
+    def drain(self):
+        *_, daemon = self.start("daemon")
+        try:
+            until(lambda: not any(self.post.iterdir()), "the daemon to take the drop files", timeout=120)
+        finally:
+            daemon.kill()
+            daemon.communicate()
+        self.backlogs.append([])
+        while id := self.finish(*self.start("pop")):
+            self.backlogs[-1].append(id)
 
     def start(self, role):
         subject = f"message {next(self.numbers)}"
@@ -69,7 +92,7 @@ class Trial:
         return role, subject, subprocess.Popen([*self.command, *arguments], text=True, **pipes)
 
     def finish(self, role, subject, process):
-        """Returns the letter, if it printed one."""
+        """Returns the letter's id, if it printed one."""
         out, err = process.communicate()
         assert process.returncode in (0, -9), f"{role} failed by itself: {err}"
         self.kills[role] += process.returncode == -9
@@ -82,10 +105,11 @@ class Trial:
             self.to_answer.append(letter["id"])
         if process.returncode == 0 and role in ("send", "reply") and subject:
             (self.accepted if role == "send" else self.answered).add(subject)
-        return "body" in letter
+        return letter.get("id")
 
     def broken_promises(self):
         store = self.project.office().store
+        place = dict(store.rows("SELECT id, seq FROM messages"))
         closed = {id for (id,) in store.rows("SELECT id FROM slots WHERE state = 'answered'")}
         answers = {id for (id,) in store.rows("SELECT in_reply_to FROM messages WHERE kind = 'answer'")}
         counted = store.row("SELECT total(unread), total(owes) FROM tallies")
@@ -97,6 +121,7 @@ class Trial:
             "accepted mail is read": self.accepted <= self.printed.keys(),
             "a repeat is marked": all(marks.count(False) <= 1 for marks in self.printed.values()),
             "one reader": all(times <= 1 for times in self.confirmed.values()),
+            "oldest first": all(ids == sorted(ids, key=place.get) for ids in self.backlogs),
             "a slot closes with its answer": closed == answers >= self.answered,
             "the counts are true": counted == actual,
             "the store is whole": store.value("PRAGMA integrity_check") == "ok",
