@@ -52,7 +52,7 @@ def _shared_slot(store: Store, draft: Draft, id: str | None) -> slots.Slot | Non
 
 def _speaks_for(chart: Chart, draft: Draft, side: Address) -> bool:
     """That host may have renamed its side since the slot was opened."""
-    return draft.by.address[:2] == side[:2] or exits.only_host(chart, draft.by.address) == draft.host
+    return draft.by.address.same_node(side) or exits.only_host(chart, draft.by.address) == draft.host
 
 
 def _follows_a_request(store: Store, draft: Draft, recipient: Address) -> bool:

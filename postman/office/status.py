@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from postman.store.tallies import Tally
 
 MOST_OPEN = 50
-OUTSIDE = "outside"  # an agent behind an `a2a_url`, which never has a pane
+BEHIND_A_URL = "outside"  # an agent behind an `a2a_url`, which never has a pane
 # A pool shows the first of these that one of its members is in.
 STATES = (
     "needs_person",
@@ -165,9 +165,9 @@ def _unwatched(member: Member) -> Member:
 
 def _node(team: str, node: Node, counts: Mapping[Address, Tally], crew: Sequence[Member]) -> NodeStatus:
     address = Address(team, node.name)
-    own = [each for each in crew if each.address[:2] == address[:2]]
+    own = [each for each in crew if each.address.same_node(address)]
     panes = [each.pane for each in own if each.pane]
-    state = OUTSIDE if node.profile.a2a_url else _state(own)
+    state = BEHIND_A_URL if node.profile.a2a_url else _state(own)
     return NodeStatus(node.name, team, state, panes, *counts.get(address, tallies.Tally()), own)
 
 
@@ -181,9 +181,9 @@ def _placed(node: NodeStatus, host: Host | None) -> NodeStatus:
     if not host or host.state == "here":
         return node._replace(host=host.name if host else "")
     address, up = Address(node.team, node.name), host.state == "up"
-    crew = [each for each in host.members if up and each.address[:2] == address[:2]]
+    crew = [each for each in host.members if up and each.address.same_node(address)]
     return node._replace(
-        state=OUTSIDE if node.state == OUTSIDE else _state(crew) if up else "unknown",
+        state=BEHIND_A_URL if node.state == BEHIND_A_URL else _state(crew) if up else "unknown",
         panes=[],
         unread=node.unread + host.unread.get(address, 0),
         members=crew,
