@@ -4,12 +4,12 @@ from tests.torture.trial import Trial
 
 pytestmark = pytest.mark.timeout(1800)
 
-# A pause inside the weak spot, so that a short trial is sure to strike it.
-SLOW_CONFIRM = """
-import time
+# In place of confirming a message's first delivery, so that no trial depends on luck.
+FIRST_CONFIRM = """
+import os
 from postman.mail import inbox
-confirm = inbox.Claim.__exit__
-inbox.Claim.__exit__ = lambda *given: (time.sleep(0.2 * bool(given[0].taken)), confirm(*given))[1]
+confirm = inbox.Claim._confirm
+inbox.Claim._confirm = lambda self, message: confirm(self, message) if message.redelivered else {}
 """
 SABOTAGE = {
     "accepted mail is read": """
@@ -19,12 +19,12 @@ if sys.argv[1] == "send" and sys.argv[-1][-1] in "02468":
     commit = Transaction.__exit__
     Transaction.__exit__ = lambda self, *_: commit(self, True)
 """,
-    "a repeat is marked": SLOW_CONFIRM
+    "a repeat is marked": FIRST_CONFIRM.format("os.kill(os.getpid(), 9)")
     + """
 take = inbox.Claim.take
 inbox.Claim.take = lambda *given: take(*given)._replace(redelivered=False)
 """,
-    "one reader": SLOW_CONFIRM + "inbox.spoken_for = lambda *_: False",
+    "one reader": FIRST_CONFIRM.format("None"),
     "oldest first": """
 from postman.mail import inbox
 waiting = inbox.waiting

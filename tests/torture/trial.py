@@ -63,7 +63,8 @@ class Trial:
 
     def drop(self):
         body = f"file {next(self.numbers)}"
-        (self.post / "next.tmp").write_text(f"---\nfrom: orchestrator\nto: worker\n---\n{body}")
+        head = "---\nfrom: orchestrator\nto: worker\nreply_required: true\n---\n"
+        (self.post / "next.tmp").write_text(head + body)
         (self.post / "next.tmp").rename(self.post / f"{body}.md")
         self.accepted.add(body)
 
