@@ -15,12 +15,14 @@ from postman.cli.verb import COMMON, VERBS, Flag, Verb
 from postman.errors import BadInput
 
 PANELS = ("Running", "Mail", "Seeing", "Upkeep")
+HELP = ["--help", "-h"]
 Performer = Callable[[Verb, dict[str, Any]], int]
 
 
 def run(argv: list[str], performer: Performer = perform) -> int:
     try:
         command = typer.main.get_command(application(performer))
+        _hide_switch_types(command)
         return int(command.main(argv or ["--help"], prog_name="postman", standalone_mode=False) or 0)
     except typer.TyperException as mistake:
         verb = quick.find(argv)
@@ -36,7 +38,7 @@ def run(argv: list[str], performer: Performer = perform) -> int:
 def application(performer: Performer) -> typer.Typer:
     for module in pkgutil.iter_modules(verbs.__path__):
         importlib.import_module(f"{verbs.__name__}.{module.name}")
-    settings = {"help_option_names": ["--help", "-h"]}
+    settings = {"help_option_names": HELP}
     app = typer.Typer(context_settings=settings, pretty_exceptions_enable=False, rich_markup_mode="markdown")
     app.callback()(_top)
     groups: dict[str, typer.Typer] = {}
@@ -50,6 +52,15 @@ def application(performer: Performer) -> typer.Typer:
     return app
 
 
+def _hide_switch_types(command: Any) -> None:
+    """Typer would print `<bool>` beside each switch, its own too, as if it took a value."""
+    for parameter in command.get_params(typer.Context(command, help_option_names=HELP)):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = " "
+    for inner in getattr(command, "commands", {}).values():
+        _hide_switch_types(inner)
+
+
 def _version(asked: bool) -> None:
     if asked:
         print(f"postman {__version__}")
@@ -59,7 +70,7 @@ def _version(asked: bool) -> None:
 def _top(
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_version, is_eager=True, metavar=" ", help="Print the version."),
+        typer.Option("--version", callback=_version, is_eager=True, help="Print the version."),
     ] = False,
 ) -> None:
     """A mailbox and organisation chart for AI coding agents in tmux panes.
@@ -84,7 +95,7 @@ def _parameter(flag: Flag) -> inspect.Parameter:
     default = ... if flag.required else False if flag.switch else None
     shown: dict[str, Any] = {
         "help": flag.help,
-        "metavar": flag.value or (" " if flag.switch else None),
+        "metavar": flag.value or None,
         "show_default": False,
     }
     if flag.option:

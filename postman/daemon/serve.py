@@ -18,6 +18,7 @@ from postman.store import journal, locks, problems
 from postman.store.address import MAIN, postman_itself
 from postman.store.database import Store
 from postman.store.problems import Trouble
+from postman.text import quoted
 
 log = logging.getLogger("postman")
 
@@ -32,8 +33,10 @@ def serve(place: Place, on_ready: Callable[[], object] = lambda: None) -> None:
     while True:
         with Office(place, MAIN, door="daemon") as office:
             if saved:
-                message = f"the store was deleted or replaced while in use; what it held is saved in {saved}"
-                message += ". `postman restore` can bring it back; `postman cancel --all` starts afresh"
+                message = (
+                    f"the store was deleted or replaced while in use; `postman restore {quoted(saved)}` "
+                    "brings back what it held, and `postman cancel --all` starts afresh"
+                )
                 problems.report(office.store, "store", [Trouble("store_replaced", message)])
             try:
                 return _run(office, on_ready)

@@ -96,6 +96,7 @@ def test_help_version_and_completion(project):
     assert project("--version").out == f"postman {postman.__version__}\n"
     listed = project("--help").out
     assert all(f" {name.split()[0]} " in listed for name in VERBS)
+    assert "<bool>" not in listed + project("agent", "rm", "-h").out
     completing = {"_POSTMAN_COMPLETE": "complete_bash", "COMP_WORDS": "postman send --rep", "COMP_CWORD": "2"}
     assert project.run(env=os.environ | completing).out.split() == ["--reply-required"]
 
