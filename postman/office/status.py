@@ -123,7 +123,7 @@ def survey(office: Office, everything: bool = False, brief: bool = False) -> Sta
     counts = tallies.by_node(store)
     teams = all_teams(office, counts) if everything else [office.team]
     here = {address: tally for address, tally in counts.items() if address.team in teams}
-    crew = [each if running else _unwatched(each) for each in members.everyone(store)]
+    crew = members.everyone(store) if running else _unwatched(store)
     status = Status(
         team=office.team,
         daemon_pid=(locks.daemon_pid(store.folder) or 0) if running else None,
@@ -156,11 +156,17 @@ def all_teams(office: Office, counts: Mapping[Address, Tally]) -> list[str]:
     return sorted(teams, key=lambda team: (team != MAIN, team))
 
 
-def _unwatched(member: Member) -> Member:
-    """Without the daemon, what it last saw may be long out of date."""
-    return (
-        member._replace(state="unknown", detail="") if member.state not in ("no_pane", "paused") else member
-    )
+def _unwatched(store: Store) -> list[Member]:
+    """Without the daemon, what it last saw may be long out of date. Hooks still speak."""
+    crew = {
+        each.address: each
+        if each.state in ("no_pane", "paused")
+        else each._replace(state="unknown", detail="")
+        for each in members.everyone(store)
+    }
+    for address, what in members.asking(store).items():
+        crew[address] = crew.get(address, members.Member(address))._replace(state="needs_person", detail=what)
+    return list(crew.values())
 
 
 def _node(team: str, node: Node, counts: Mapping[Address, Tally], crew: Sequence[Member]) -> NodeStatus:
