@@ -49,9 +49,8 @@ def check_status(who: str, status: int, retry_after: str | None, now: float) -> 
     if status in (408, 425, 429) or status >= 500:
         raise TryLater(f"{who} answered HTTP {status}", seconds_until(retry_after or "", now))
     if status >= 300:
-        raise Undeliverable(
-            f"{who} answered HTTP {status}" + ", and no redirect is followed" * (status < 400)
-        )
+        redirect = ", and no redirect is followed" if status < 400 else ""
+        raise Undeliverable(f"{who} answered HTTP {status}{redirect}")
 
 
 def seconds_until(retry_after: str, now: float) -> float:

@@ -16,8 +16,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from postman.doors.gate import Gate, configured, jobs
 from tests.doors import serving
+from tests.doors.serving import until
 from tests.project import POSTMAN, TEAM
-from tests.waiting import until
 
 TOKENS = {"ann": "ann-secret-7f3a9c", "bob": "bob-secret-51d2e8"}
 CALLERS = "callers: [{name: ann, token_env: ANN_TOKEN}, {name: bob, token_env: BOB_TOKEN}]"

@@ -14,8 +14,7 @@ import httpx
 from aiohttp import web
 from slack_sdk.signature import SignatureVerifier
 
-from tests.doors.serving import free_port
-from tests.waiting import until
+from tests.doors.serving import free_port, until
 
 SECRETS = {"CHAT_TOKEN": "xoxb-made-up-token", "CHAT_SECRET": "made-up-signing-secret"}
 
@@ -56,7 +55,7 @@ class Service:
 
     def heard(self, count):
         return until(
-            lambda: len(self.texts()) >= count and self.texts(), lambda: f"{count} posts: {self.texts()}", 90
+            lambda: len(self.texts()) >= count and self.texts(), lambda: f"{count} posts: {self.texts()}"
         )
 
 

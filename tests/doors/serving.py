@@ -10,11 +10,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.waiting import until
+from tests import waiting
 
 NODE_MODULES = Path(__file__).resolve().parents[2] / ".cache/doors/node_modules"
 # Below those that the kernel hands out, so that none is taken between choosing it and using it.
 _PORTS = itertools.count(10000 + os.getpid() % 40 * 500)
+
+
+def until(condition, what):
+    """A door answers only once its SDK is imported, which takes long on a loaded machine."""
+    return waiting.until(condition, what, 120)
 
 
 def free_port():
@@ -31,7 +36,7 @@ def listening(port):
 def start(project, *ports):
     """Start the daemon, wait for its doors, and return its pid."""
     pid = project.start_daemon()
-    until(lambda: all(map(listening, ports)), lambda: f"the doors; status says {project.problems()}", 90)
+    until(lambda: all(map(listening, ports)), lambda: f"the doors; status says {project.problems()}")
     return pid
 
 

@@ -3,7 +3,7 @@ import pytest
 from postman.doors.a2a.push import allowed
 from postman.store import outbox
 from tests.doors import serving
-from tests.waiting import until
+from tests.doors.serving import until
 
 
 def states(webhook):

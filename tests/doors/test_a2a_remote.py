@@ -11,10 +11,12 @@ from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from starlette.applications import Starlette
 
+from postman.doors.a2a import results
+from postman.mail import message as messages
 from tests.doors import serving
 from tests.doors.callers import Doors
+from tests.doors.serving import until
 from tests.project import TEAM, Project
-from tests.waiting import until
 
 EDGES = TEAM + "\norchestrator --- partner"
 
@@ -160,6 +162,19 @@ def test_a_card_cannot_send_the_token_elsewhere(doors, project, recorder):
     doors.serve("a2a")
     assert project.office("orchestrator").ask("partner", "Job").status == "cancelled"
     assert "host and port of its `a2a_url`" in doors.take("orchestrator").body and not elsewhere.seen
+
+
+def test_a_question_that_is_taken_down_is_not_asked_again(project):
+    project.draw(EDGES, partner="a2a_url: http://127.0.0.1:9")
+    asker = project.office("orchestrator")
+    mail = messages.get(asker.store, asker.send("partner", "Job", reply_required=True).ids[0])
+    task = types.Task(id="t", status=types.TaskStatus(state="TASK_STATE_INPUT_REQUIRED"))
+    task.status.message.parts.add(text="Which?")
+    results.begin(asker, mail, task)
+    assert results.settle(asker, results.find(asker.store, mail.seq), task)
+    task.status.ClearField("message")
+    assert not results.settle(asker, results.find(asker.store, mail.seq), task)
+    assert (asker.pop().body, asker.pop()) == ("BLOCKED: Which?", None)
 
 
 def test_a_remote_agent_that_falls_silent_shows_in_status_and_ends_the_wait(doors, project, recorder):

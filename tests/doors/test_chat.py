@@ -10,8 +10,7 @@ from linebot.v3.messaging import PushMessageRequest, ReplyMessageRequest
 
 from postman.doors import chat
 from tests.doors.chats import SECRETS, Line, Slack, SlackSocket
-from tests.doors.serving import crash, start
-from tests.waiting import until
+from tests.doors.serving import crash, start, until
 
 
 def serving(project, service, *extra):
@@ -194,12 +193,12 @@ def test_socket_mode_stores_before_it_acknowledges_and_follows_a_recycled_connec
     slack.secret_setting = "app_token_env: CHAT_SECRET"
     project.draw(settings=f"doors:\n{slack.settings()}")
     start(project)
-    assert "invalid_auth" in until(lambda: project.problems().get("door"), "the door's fault", 90)
+    assert "invalid_auth" in until(lambda: project.problems().get("door"), "the door's fault")
     with closing(SlackSocket()) as link:
         slack.socket_url = link.url
         payload = slack.event("Over the socket")
         for number in (1, 2):
-            until(lambda count=number: len(link.connections) == count, "a connection", 90)
+            until(lambda count=number: len(link.connections) == count, "a connection")
             link.push({"type": "events_api", "envelope_id": f"e{number}", "payload": payload})
             until(lambda id=f"e{number}": id in link.acknowledged, "the acknowledgement")
             assert project.json("status")["open_count"] == 1

@@ -8,8 +8,8 @@ from postman.doors.gate import Gate
 from postman.mail import message as messages
 from postman.store import outbox
 from postman.store.outbox import Parcel
+from tests.doors.serving import until
 from tests.project import TEAM
-from tests.waiting import until
 
 
 @pytest.fixture

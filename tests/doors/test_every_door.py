@@ -9,8 +9,8 @@ from postman.errors import Refused
 from tests.doors import serving
 from tests.doors.callers import call
 from tests.doors.chats import Line, Slack
+from tests.doors.serving import until
 from tests.project import TEAM
-from tests.waiting import until
 
 HOOK = """\
 import json, sys

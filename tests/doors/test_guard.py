@@ -7,7 +7,7 @@ from postman.doors.guard import REQUEST_LIMIT, Allowance
 from postman.errors import MachineFault
 from tests.doors import serving
 from tests.doors.callers import TOKENS, bearer
-from tests.waiting import until
+from tests.doors.serving import until
 
 
 @pytest.fixture(params=["mcp", "a2a"])
@@ -69,10 +69,10 @@ def test_a_door_that_fails_shows_in_status_stops_no_other_and_recovers(doors, pr
     doors.draw()
     with socket.create_server(("127.0.0.1", doors.ports["mcp"])):
         serving.start(project, doors.ports["a2a"])
-        problem = until(lambda: project.problems().get("door"), "the problem", 90)
+        problem = until(lambda: project.problems().get("door"), "the problem")
         assert problem.startswith(f"the mcp door is down: cannot listen on 127.0.0.1:{doors.ports['mcp']}: ")
         assert doors.task()["id"] == doors.take().id
-    until(lambda: "door" not in project.problems(), "the door to recover", 90)
+    until(lambda: "door" not in project.problems(), "the door to recover")
     assert doors.tool("whoami")["name"] == "mcp/ann"
 
     doors.web.post(doors.a2a_url, json={"junk": TOKENS["ann"]}, headers=bearer())

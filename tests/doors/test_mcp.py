@@ -8,8 +8,8 @@ import pytest
 from postman.mail import message as messages
 from tests.doors import serving
 from tests.doors.callers import bearer, call
+from tests.doors.serving import until
 from tests.project import TEAM
-from tests.waiting import until
 
 TOOLS = {"list_agents", "send", "ask", "wait", "pop", "reply", "status", "whoami"}
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}

@@ -85,7 +85,7 @@ class Follower:
             with suppress(Undeliverable):  # it may be over already
                 async with self.remotes.client(node, url) as client:
                     await client.cancel_task(CancelTaskRequest(id=known.task))
-            await self.desk.do(lambda office: results.abandon(office, known, "it was cancelled"))
+            await self.desk.do(lambda office: results.let_go(office.store, known))
             return True
         async with self.remotes.client(node, url) as client:
             task = await client.get_task(GetTaskRequest(id=known.task))

@@ -73,8 +73,9 @@ def settle(office: Office, known: RemoteTask, task: types.Task) -> bool:
     paused, over = state in INTERRUPTED_TASK_STATES, state in TERMINAL_TASK_STATES
     when = task.status.timestamp.ToMicroseconds() if paused else 0  # it may ask the same thing twice
     digest = sha256(f"{state} {task.status.message.message_id} {when} {said}".encode()).hexdigest()[:16]
-    seen = "paused " * paused + digest
-    if seen == known.seen:
+    seen = f"paused {digest}" if paused else digest
+    # Once it has our answer, an agent may take its question down a moment before it leaves the state.
+    if seen == known.seen or (paused and not said and known.seen.startswith("paused")):
         return False
     word = TaskState.Name(state).removeprefix("TASK_STATE_").lower().replace("_", " ")
     if state == TaskState.TASK_STATE_COMPLETED:
@@ -97,7 +98,12 @@ def abandon(office: Office, known: RemoteTask, reason: str) -> None:
             withdraw.close(store, chart, postman_itself(mail.sender.team), slot, news)
         elif not slot and routes.is_agent(mail.sender):
             tell(store, chart, mail.sender, f"Failed: {mail.subject}\n\n{news}.\n", mail.id)
-        _save(store, known._replace(followed=False))
+        let_go(store, known)
+
+
+def let_go(store: Store, known: RemoteTask) -> None:
+    """The slot is left alone: if it is open again by now, a `reject` has begun another task."""
+    _save(store, known._replace(followed=False))
 
 
 def _reply(office: Office, known: RemoteTask, body: str, step: str, progress: bool = False) -> None:
