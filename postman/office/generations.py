@@ -73,7 +73,12 @@ def expired(generations: Sequence[Generation], now: float, size_limit: int = SIZ
 
 def at(place: Place, moment: float) -> Generation:
     """The last one saved at or before that time, to the second."""
-    earlier = [each for each in listing(place) if int(each.at) <= moment]
+    earlier = [
+        each
+        for each in listing(place)
+        # What a restore left behind is newest, but unwanted: it is taken only when its own time is named.
+        if (int(each.at) == moment if each.kind == "before-restore" else int(each.at) <= moment)
+    ]
     if not earlier:
         raise BadInput("no_generation", "no copy of the store is that old; `postman restore` lists them")
     return earlier[-1]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from postman.cli.verbs.restore import moment
 from postman.clock import stamp
 from postman.daemon.duties.generations import Generations
 from postman.office import generations
@@ -66,6 +67,10 @@ def test_restore_goes_back_and_saves_the_present_first(project):
     saved = project.json("restore", "--at", stamp(clock.now))["saved"]
     assert bodies(project) == ["old"]
     assert project.json("pop", "--as", "worker")["redelivered"] is True
+    left_at = project.json("restore")["generations"][-1]["at"]
+    assert generations.at(office.place, moment(left_at)).path == saved
+    project("restore", "--at", "now")
+    assert bodies(project) == ["old"]
     project("restore", saved)
     assert bodies(project) == ["old", "new"]
 
