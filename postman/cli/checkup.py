@@ -23,6 +23,7 @@ from postman.office.loading import located
 from postman.office.office import Office
 from postman.office.place import Place
 from postman.runtimes import NAMES
+from postman.runtimes.known import RUNTIMES
 from postman.runtimes.runtime import Runtime
 from postman.store import locks, members, sessions
 from postman.store.address import Address
@@ -139,7 +140,7 @@ def _daemon(office: Office) -> Findings:
 
 def _titles(office: Office) -> Findings:
     cast = binding.cast_of(office)
-    plan = seating.seat(binding.panes(office), office.place.home, cast)
+    plan = seating.seat(binding.panes(office), office.place.home, cast, office.chart)
     for trouble in plan.troubles:
         message, _, fix = trouble.message.rpartition("; ")
         yield Finding("error", message, fix)
@@ -168,6 +169,14 @@ def _agents(office: Office) -> Findings:
         if node.profile.agent not in ("", *NAMES):
             yield Finding("error", f"{node.name}'s agent is unknown", f"use {', '.join(NAMES)}, or `command`")
     installed = [name for name in NAMES if shutil.which(name)]
+    if (
+        not installed
+        and not used
+        and not all(node.profile.command for node in office.chart.agents(office.team))
+    ):
+        yield Finding(
+            "warning", "no agent CLI is on PATH", f"npm install -g {RUNTIMES['claude'].package}, or another"
+        )
     skill = files("postman.runtimes") / "SKILL.md"
     yield Finding("ok", f"installed: {', '.join(installed) or 'none'}\nthe skill is {skill}")
 

@@ -10,7 +10,7 @@ def findings(project, *flags, code=5):
 
 
 def test_a_new_office_lacks_only_its_daemon_and_panes(project):
-    assert {"daemon", "titles"} <= set(findings(project, code=0)) <= {"daemon", "titles", "chart"}
+    assert {"daemon", "titles"} <= set(findings(project, code=0)) <= {"daemon", "titles", "chart", "agents"}
     assert max(map(len, project("doctor").out.splitlines())) <= 80
 
 
@@ -43,8 +43,9 @@ def test_a_broken_chart_and_a_damaged_store_are_both_named(project):
 
 
 def test_missing_programs_come_with_their_install_commands(project, monkeypatch):
-    project.draw(worker="agent: codex")
     monkeypatch.setenv("PATH", str(project.path))
+    assert findings(project)["agents"]["message"] == "no agent CLI is on PATH"
+    project.draw(worker="agent: codex")
     found = findings(project)
     assert ("install tmux" in found["tmux"]["fix"], found["agents"]["fix"]) == (
         True,
