@@ -3,7 +3,8 @@
 import time
 from statistics import median
 
-from postman.office import attention, escalation
+from postman.office.health import attention
+from postman.office.timers import escalation
 from tests.timers.night import Night
 
 STEPS = {

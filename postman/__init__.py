@@ -23,15 +23,15 @@ if TYPE_CHECKING:
     from postman.mail.answers import Outcome
     from postman.mail.draft import Receipt
     from postman.mail.letter import Letter
+    from postman.office.health.status import Status
     from postman.office.office import Office
-    from postman.office.status import Status
 else:
     _HOMES = {
         "Letter": "mail.letter",
         "Office": "office.office",
         "Outcome": "mail.answers",
         "Receipt": "mail.draft",
-        "Status": "office.status",
+        "Status": "office.health.status",
     }
 
     def __getattr__(name):

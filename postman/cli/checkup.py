@@ -18,10 +18,12 @@ from postman.errors import BadInput, PostmanError
 from postman.lean import loads
 from postman.mail import copies
 from postman.mail import message as messages
-from postman.office import binding, launch, seating, trust, turn_hooks
+from postman.office import trust
+from postman.office.hooks import turn_hooks
 from postman.office.loading import located
 from postman.office.office import Office
 from postman.office.place import Place
+from postman.office.teams import binding, launch, seating
 from postman.runtimes import NAMES
 from postman.runtimes.known import RUNTIMES
 from postman.runtimes.runtime import Runtime

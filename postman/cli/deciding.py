@@ -2,7 +2,7 @@
 
 from postman.cli.call import Call
 from postman.cli.verb import Flag
-from postman.office import approval
+from postman.office.runs import approval
 
 DECISION = (
     Flag("id", "The request to run a command.", "ID", required=True),

@@ -59,7 +59,7 @@ def _document(call: Call, letter: Letter, full: bool, boundary: str | None) -> s
 def _footer(call: Call, letter: Letter) -> str | None:
     if not call.office.chart.footer:
         return None
-    from postman.office.footer import footer
+    from postman.office.upstream.footer import footer
 
     return footer(call.office, letter)
 

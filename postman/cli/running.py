@@ -15,10 +15,11 @@ from postman.cli import trusting
 from postman.cli.call import Call, on_terminal
 from postman.errors import MachineFault, Refused
 from postman.mail import routes
-from postman.office import place, reading, trust
-from postman.office.lifecycle import Opened
+from postman.office import place, trust
 from postman.office.office import Office
-from postman.office.seating import Seating
+from postman.office.post import reading
+from postman.office.teams.opening import Opened
+from postman.office.teams.seating import Seating
 from postman.panes.roster import Pane
 from postman.panes.server import Server, literal, usual_socket
 from postman.store import locks, members, pauses, tallies

@@ -9,8 +9,8 @@ from rich.text import Text
 from postman.cli.screen import show, table, text
 from postman.clock import span
 from postman.mail.exits import RELAY
-from postman.office.hosts import Host
-from postman.office.status import NodeStatus, OpenRequest, Status
+from postman.office.health.hosts import Host
+from postman.office.health.status import NodeStatus, OpenRequest, Status
 from postman.text import counted
 
 STYLES = {

@@ -6,7 +6,7 @@ from postman.cli.verb import Flag
 from postman.clock import seconds
 from postman.mail.answers import Outcome, Wait
 from postman.mail.inbox import Claim
-from postman.office.reading import until
+from postman.office.post.reading import until
 
 WITHOUT_TERMINAL = 90.0  # agents' shell tools cut a command off at about two minutes
 WAITING = (

@@ -12,9 +12,9 @@ from postman.clock import seconds, stamp
 from postman.compat.flags import verb
 from postman.errors import BadInput, Refused
 from postman.lean import dumps
-from postman.office import approval, evidence
-from postman.office.command import Command, check, sink
-from postman.office.footer import CONTEXT
+from postman.office.runs import approval, evidence
+from postman.office.runs.command import Command, check, sink
+from postman.office.upstream.footer import CONTEXT
 
 _STATES = {"denied": "rejected", "cancelled": "stale"}
 _IGNORED = "Accepted and ignored: the chart says."

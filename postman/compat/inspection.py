@@ -13,7 +13,7 @@ from postman.errors import BadInput
 from postman.mail import message as messages
 from postman.mail import slots
 from postman.mail.letter import letter
-from postman.office.footer import CONTEXT
+from postman.office.upstream.footer import CONTEXT
 from postman.text import one_line, visible
 
 TYPE_CHECKING = False

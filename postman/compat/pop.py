@@ -9,8 +9,9 @@ from postman.compat.flags import verb
 from postman.errors import BadInput
 from postman.lean import dumps
 from postman.mail import message as messages
-from postman.office import briefing, footer
-from postman.office.reading import Visit
+from postman.office import briefing
+from postman.office.post.reading import Visit
+from postman.office.upstream import footer
 from postman.text import quoted
 
 TYPE_CHECKING = False

@@ -10,7 +10,7 @@ from postman.compat.flags import verb
 from postman.errors import BadInput, MachineFault, Refused
 from postman.mail import message as messages
 from postman.mail import slots
-from postman.office.footer import CONTEXT, ids
+from postman.office.upstream.footer import CONTEXT, ids
 from postman.store import tallies
 from postman.store.address import parse
 

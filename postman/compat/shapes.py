@@ -5,7 +5,14 @@ from __future__ import annotations
 from postman.clock import stamp
 from postman.errors import BadInput
 from postman.mail import message as messages
-from postman.office.footer import CONTEXT, UPSTREAM_REPLY, ids, message_id, reply_arguments, request_id
+from postman.office.upstream.footer import (
+    CONTEXT,
+    UPSTREAM_REPLY,
+    ids,
+    message_id,
+    reply_arguments,
+    request_id,
+)
 from postman.text import quoted
 
 TYPE_CHECKING = False
@@ -30,7 +37,7 @@ def command_hash(store: Store, message: Message) -> str:
     if not store.row("SELECT 1 FROM approvals WHERE seq = ?", message.seq):
         return ""
     from postman.compat.approvals import digest
-    from postman.office import approval
+    from postman.office.runs import approval
 
     return digest(approval.get(store, message.id).command)
 

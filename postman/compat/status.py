@@ -8,7 +8,7 @@ from postman.compat import shapes
 from postman.compat.flags import verb
 from postman.compat.windows import windows
 from postman.mail import slots
-from postman.office.footer import CONTEXT
+from postman.office.upstream.footer import CONTEXT
 from postman.store import members, tallies
 from postman.store.address import Address
 
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from postman.compat.windows import Window
+    from postman.office.health.status import NodeStatus, Status
     from postman.office.office import Office
-    from postman.office.status import NodeStatus, Status
 
 # Both run from the best to the worst.
 MARKS = {"initial": "⚫", "ready": "🟢", "waiting": "🟡", "pending": "🔷", "stale": "🔴"}
@@ -65,7 +65,7 @@ def get_status(call: Call) -> None:
 @verb(Flag("--severity", "Print each session's worst severity, in place of the marks."))
 def get_status_oneline(call: Call, severity: bool) -> None:
     """Print a mark for each node: sessions by their number, with colons between windows."""
-    from postman.office.status import all_teams
+    from postman.office.health.status import all_teams
 
     office = call.office
     places = windows(office)

@@ -66,7 +66,7 @@ def _ask_tmux(office: Office, server: str, pane: str) -> Address:
         return Address(MAIN, "")
     title = fold(seen.title.strip()).partition("#")[0]
     if seen.pinned or any(name.rpartition(":")[2] == title for name in office.chart.nodes):
-        from postman.office import binding
+        from postman.office.teams import binding
 
         if bound := binding.adopt(office, server, pane):
             return bound

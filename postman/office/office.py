@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from postman.mail.answers import Outcome
     from postman.mail.draft import Draft, Receipt
     from postman.mail.letter import Letter
+    from postman.office.health.status import Status
     from postman.office.place import Place
-    from postman.office.status import Status
 
     Path = str | os.PathLike[str]
 
@@ -105,14 +105,14 @@ class Office:
             (), body, attach, reply_to=id, progress=progress, reply_required=reply_required, key=key
         )
         if evidence:
-            from postman.office.evidence import records
+            from postman.office.runs.evidence import records
 
             draft = draft._replace(details={**draft.details, "evidence": records(self, evidence)})
         return self.deliver(draft)
 
     def pop(self, *, wait: float = 0, sender: str | None = None, peek: bool = False) -> Letter | None:
         """The next letter, marked read, or None when none has come after `wait` seconds."""
-        from postman.office.reading import Visit
+        from postman.office.post.reading import Visit
 
         with Visit(self, sender) as visit:
             return next(iter(visit.pop(wait=wait, peek=peek)), None)
@@ -128,7 +128,7 @@ class Office:
     ) -> Outcome:
         """Send a request and wait for the answers. After a timeout, the same call resumes the wait."""
         from postman.mail.inbox import Claim
-        from postman.office import asking, reading
+        from postman.office.post import asking, reading
 
         with asking.waiting(self, any_one) as wait, Claim(self.store, self.actor) as claim:
             asking.ask(self, self.draft(to, body, **options), wait)
@@ -137,7 +137,7 @@ class Office:
 
     def status(self, *, everything: bool = False) -> Status:
         """Who owes what, and what needs a person. `everything` is `--all`."""
-        from postman.office.status import survey
+        from postman.office.health.status import survey
 
         return survey(self, everything)
 
@@ -195,11 +195,11 @@ class Office:
         return other
 
     def draft(self, to: str | Sequence[str], body: str, attach: Sequence[Path] = (), **options: Any) -> Draft:
-        from postman.office import sending
+        from postman.office.post import sending
 
         return sending.draft(self, [to] if isinstance(to, str) else to, body, attach, options)
 
     def deliver(self, draft: Draft) -> Receipt:
-        from postman.office import sending
+        from postman.office.post import sending
 
         return sending.send(self, draft)

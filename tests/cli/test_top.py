@@ -11,8 +11,8 @@ from postman.cli.top import rows
 from postman.cli.top.app import Top
 from postman.cli.top.desk import Desk
 from postman.mail.deliver import tell
-from postman.office import approval
-from postman.office.command import Command
+from postman.office.runs import approval
+from postman.office.runs.command import Command
 from tests.project import POSTMAN
 from tests.waiting import until
 

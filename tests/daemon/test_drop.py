@@ -1,7 +1,7 @@
 import pytest
 
 from postman.daemon.duties.drop import SETTLE, SETTLE_UNFINISHED, Drop
-from postman.office import drop_file
+from postman.office.post import drop_file
 from postman.store import problems
 from tests.waiting import until
 

@@ -20,9 +20,9 @@ from postman.chart import mermaid
 from postman.chart.document import compile_chart
 from postman.chart.model import Chart
 from postman.errors import BadInput, Refused
-from postman.office import drop_file
-from postman.office.importing import import_mail
 from postman.office.office import Office
+from postman.office.post import drop_file
+from postman.office.upstream.importing import import_mail
 from tests.fuzz import inputs
 
 HANG = 5  # seconds of processor time for one input, so that a busy machine raises no alarm

@@ -11,7 +11,7 @@ import pytest
 
 from postman.errors import BadInput
 from postman.mail import slots, withdraw
-from postman.office.reading import Visit
+from postman.office.post.reading import Visit
 from tests.waiting import until
 
 NODES = {"boss": "laptop", "worker": "builder", "tester": "gpu"}

@@ -20,7 +20,7 @@ from postman.mail import withdraw
 from postman.mail.prune import prune
 from postman.office.office import Office
 from postman.office.place import Place
-from postman.office.reading import Visit
+from postman.office.post.reading import Visit
 
 NODES = ("a", "b", "c")
 ROUTES = {("a", "b"), ("b", "a"), ("b", "c")}

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from postman.office import approval
-from postman.office.command import Command
+from postman.office.runs import approval
+from postman.office.runs.command import Command
 from tests.project import Clock
 from tests.waiting import until
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from postman.office import binding
+from postman.office.teams import binding
 from tests.panes.stand_in import kill_server
 from tests.project import chart
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from postman.office import evidence
+from postman.office.runs import evidence
 from tests.project import POSTMAN
 from tests.waiting import until
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from postman.errors import PostmanError
-from postman.office.launch import prepare
+from postman.office.teams.launch import prepare
 from postman.runtimes import NAMES
 from postman.store import sessions
 from postman.store.address import Address

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from postman.office import turn
+from postman.office.hooks import turn
 from postman.store import knock, pauses, sessions
 from postman.store.address import Address
 from tests.waiting import until
@@ -141,7 +141,7 @@ def test_a_hook_with_nothing_to_say_writes_nothing_and_imports_nothing_slow(proj
     command = [sys.executable, "-X", "importtime", "-m", "postman", "hook", "PostToolUse", "--as", "worker"]
     done = subprocess.run(command, input='{"session_id": "one"}', capture_output=True, text=True)
     imported = {line.rpartition(" ")[2] for line in done.stderr.partition(" postman\n")[2].splitlines()}
-    assert "postman.office.turn" in imported
+    assert "postman.office.hooks.turn" in imported
     assert not imported & {"re", "json", "typing", "dataclasses", "pathlib", "subprocess", "enum"}
     assert (done.stdout, store.value("PRAGMA data_version")) == ("", before)
 

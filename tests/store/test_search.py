@@ -1,7 +1,7 @@
 import pytest
 
 from postman.daemon.duties.index import REST, Index
-from postman.office import searching
+from postman.office.post import searching
 from postman.store import locks, search, words
 from tests.waiting import until
 

@@ -6,7 +6,7 @@ import pytest
 
 from postman.daemon import control
 from postman.daemon.duties.cron import Cron
-from postman.office import cron
+from postman.office.post import cron
 from postman.store import pauses
 from postman.store.address import Address
 from tests.timers.night import Night

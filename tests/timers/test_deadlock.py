@@ -4,7 +4,7 @@ import pytest
 
 from postman.mail import message as messages
 from postman.mail.answers import Wait
-from postman.office import loops
+from postman.office.timers import loops
 from postman.store.address import Address
 from tests.timers.night import Night
 

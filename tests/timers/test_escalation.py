@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from postman.mail import withdraw
-from postman.office import escalation
+from postman.office.timers import escalation
 from postman.store import events, outbox, pauses
 from postman.store.address import Address, parse
 from tests.project import TEAM

@@ -7,7 +7,7 @@ import pytest
 
 from postman.daemon import control
 from postman.daemon.duties.notify import Notify
-from postman.office import attention
+from postman.office.health import attention
 from postman.panes import alert
 from postman.panes.server import Server
 from postman.store import locks, problems

@@ -21,7 +21,7 @@ from postman.cli.top.dialogs import Confirm, Reader, Writer
 from postman.cli.top.rows import Row
 from postman.cli.top.table import Table
 from postman.errors import PostmanError
-from postman.office.status import Status
+from postman.office.health.status import Status
 from postman.store.bell import Bell
 from postman.text import counted, one_line, visible
 

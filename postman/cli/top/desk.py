@@ -16,8 +16,9 @@ from postman.mail import dead, inbox, routes, slots, withdraw
 from postman.mail import message as messages
 from postman.mail.draft import Receipt
 from postman.mail.message import Message
-from postman.office import approval, dead_letters
 from postman.office.office import Office
+from postman.office.post import dead_letters
+from postman.office.runs import approval
 from postman.panes import focus
 from postman.store import members
 from postman.store.address import Address, parse

@@ -10,8 +10,8 @@ from postman.clock import span
 from postman.mail import dead, slots
 from postman.mail import message as messages
 from postman.mail.message import Message
+from postman.office.health.status import NodeStatus, OpenRequest, Status, survey
 from postman.office.office import Office
-from postman.office.status import NodeStatus, OpenRequest, Status, survey
 from postman.store.address import Address, parse
 from postman.text import one_line
 

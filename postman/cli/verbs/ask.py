@@ -2,7 +2,7 @@ from postman.cli.call import Call, note
 from postman.cli.sending import ADDRESSING, given
 from postman.cli.verb import verb
 from postman.cli.waiting import WAITING, wait_and_print
-from postman.office import asking
+from postman.office.post import asking
 
 
 @verb("Mail", *ADDRESSING, *WAITING)

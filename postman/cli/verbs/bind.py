@@ -12,7 +12,7 @@ from postman.cli.verb import Flag, verb
 def bind(call: Call, node: str, pane: str | None) -> None:
     """Pin a pane to a node, whatever its title says."""
     from postman.cli import running
-    from postman.office import binding
+    from postman.office.teams import binding
 
     member, bound = binding.bind(call.office, node, pane, running.named_team(call))
     data = running.described(member, bound)

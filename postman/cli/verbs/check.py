@@ -7,7 +7,7 @@ from postman.cli.call import Call, note
 from postman.cli.verb import verb
 from postman.doors import gate
 from postman.errors import BadInput, PostmanError
-from postman.office import turn_hooks
+from postman.office.hooks import turn_hooks
 from postman.office.loading import located
 from postman.office.office import Office
 from postman.store.database import FILE

@@ -10,7 +10,7 @@ from postman.store import locks
 @verb("Running")
 def cron_list(call: Call) -> None:
     """List the cron jobs, each with its next run."""
-    from postman.office import cron
+    from postman.office.post import cron
 
     store, chart = call.office.store, call.office.chart
     described, lines = [], []
@@ -36,6 +36,6 @@ def cron_list(call: Call) -> None:
 @verb("Running", Flag("name", "The job.", "NAME", required=True))
 def cron_run(call: Call, name: str) -> None:
     """Send a cron job's message now. Its schedule is not changed."""
-    from postman.office import cron
+    from postman.office.post import cron
 
     post(call, lambda: cron.fire(call.office, cron.named(call.office.chart, name)))

@@ -5,7 +5,7 @@ from postman.cli.sending import post, somebody
 from postman.cli.verb import Flag, verb
 from postman.clock import span
 from postman.mail import dead
-from postman.office import dead_letters
+from postman.office.post import dead_letters
 from postman.text import one_line
 
 ID = Flag("id", "The dead letter.", "ID", required=True)

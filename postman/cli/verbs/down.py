@@ -10,12 +10,12 @@ def down(call: Call) -> None:
 
     from postman.cli.running import DAEMON_BY_UP
     from postman.daemon import control
-    from postman.office import lifecycle
+    from postman.office.teams import opening
 
     office = call.office
     hangup = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # this may be one of the panes
     try:
-        closed, left = lifecycle.down(office)
+        closed, left = opening.down(office)
         ours = not left and office.store.recall(DAEMON_BY_UP)
         stopped = bool(ours) and control.stop(office.store.folder)
         if ours:

@@ -12,7 +12,8 @@ from postman.cli.verb import AS, CONFIG, HOME, TEAM, Flag, verb
 def exec_(call: Call, node: str, agent: str | None, fresh: bool) -> None:
     """Pin this pane to a node, and start its agent here as `up` would."""
     from postman.cli import running
-    from postman.office import binding, caller, lifecycle
+    from postman.office import caller
+    from postman.office.teams import binding, opening
     from postman.store.address import parse
 
     office = call.office
@@ -21,6 +22,6 @@ def exec_(call: Call, node: str, agent: str | None, fresh: bool) -> None:
         raise binding.no_such_member(office, parse(node, office.team))
     if not member or member != parse(node, office.team):
         member, _ = binding.bind(office, node, None, running.named_team(call))
-    lifecycle.require_trust(office, member)
+    opening.require_trust(office, member)
     note(f"starting {member.label(member.team)}")  # tmux scrolls a dead pane's first line out of sight
-    lifecycle.become(office, member, agent or "", fresh)
+    opening.become(office, member, agent or "", fresh)

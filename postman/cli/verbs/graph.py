@@ -12,7 +12,7 @@ from postman.cli.status_screen import STYLES
 from postman.cli.verb import Flag, verb
 from postman.clock import span
 from postman.mail import routes
-from postman.office.status import OpenRequest, Status
+from postman.office.health.status import OpenRequest, Status
 from postman.store.address import Address, parse
 from postman.text import one_line
 

@@ -7,7 +7,7 @@ from postman.cli.verb import AS, CONFIG, HOME, TEAM, Flag, verb
 from postman.errors import BadInput, PostmanError
 from postman.lean import loads
 from postman.mail.routes import is_agent
-from postman.office import turn
+from postman.office.hooks import turn
 from postman.office.office import Office
 from postman.runtimes import wire
 from postman.text import one_line

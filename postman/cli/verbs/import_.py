@@ -4,7 +4,7 @@ from pathlib import Path
 from postman.chart.upstream import Companions
 from postman.cli.call import Call
 from postman.cli.verb import CONFIG, HOME, JSON, TEAM, Flag, verb
-from postman.office.importing import import_mail
+from postman.office.upstream.importing import import_mail
 from postman.text import counted
 
 

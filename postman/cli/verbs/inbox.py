@@ -7,7 +7,7 @@ from postman.clock import span
 from postman.mail import inbox as inboxes
 from postman.mail import message as messages
 from postman.mail.letter import with_state
-from postman.office.reading import Visit
+from postman.office.post.reading import Visit
 
 MOST = 50
 

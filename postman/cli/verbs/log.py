@@ -1,7 +1,7 @@
 from postman.cli.call import Call, note, write, write_json
 from postman.cli.conversation import how_many, when
 from postman.cli.verb import Flag, verb
-from postman.office.reading import until
+from postman.office.post.reading import until
 from postman.store import events
 from postman.store.address import parse
 from postman.store.events import Event

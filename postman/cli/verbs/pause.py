@@ -6,7 +6,7 @@ from postman.text import quoted
 @verb("Running", Flag("node", "One node, in place of the whole team."))
 def pause(call: Call, node: str | None) -> None:
     """Stop the spending. Mail is still stored; wakes, reminders, deadlines and cron stand still."""
-    from postman.office import pausing
+    from postman.office.teams import pausing
 
     names = pausing.pause(call.office, node)
     undo = call.command(f"resume {quoted(node)}" if node else "resume")

@@ -4,7 +4,7 @@ from postman.cli.call import Call, note
 from postman.cli.letters import FULL, ROOM, print_letters
 from postman.cli.verb import Flag, verb
 from postman.clock import seconds
-from postman.office.reading import Visit
+from postman.office.post.reading import Visit
 
 
 @verb(

@@ -2,7 +2,7 @@ from postman.cli.call import Call
 from postman.cli.verb import Flag, verb
 from postman.clock import seconds
 from postman.mail.prune import prune as remove_history
-from postman.office import evidence
+from postman.office.runs import evidence
 from postman.store import search
 from postman.text import counted
 

@@ -5,7 +5,7 @@ from postman.cli.verb import Flag, verb
 @verb("Running", Flag("node", "One node, in place of the whole team."))
 def resume(call: Call, node: str | None) -> None:
     """End a pause, and try a limited agent again now."""
-    from postman.office import pausing
+    from postman.office.teams import pausing
 
     names = pausing.resume(call.office, node)
     call.result({"resumed": names}, f"resumed {', '.join(names)}" if names else "nothing was paused")

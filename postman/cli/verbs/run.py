@@ -7,8 +7,8 @@ from postman.cli.verb import Flag, verb
 from postman.cli.waiting import is_person, patience
 from postman.clock import seconds, span
 from postman.errors import BadInput, Refused
-from postman.office import approval, evidence
-from postman.office.command import Command, check, sink
+from postman.office.runs import approval, evidence
+from postman.office.runs.command import Command, check, sink
 
 NOT_RUN = 125
 

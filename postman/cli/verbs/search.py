@@ -9,7 +9,7 @@ from postman.cli.screen import show, text
 from postman.cli.verb import Flag, verb
 from postman.mail.draft import storable
 from postman.mail.letter import with_state
-from postman.office import searching
+from postman.office.post import searching
 from postman.store import words
 from postman.store.address import parse
 

@@ -15,7 +15,7 @@ def start(call: Call, foreground: bool, session: str | None) -> None:
     from postman.cli import running
     from postman.daemon import control
     from postman.daemon.serve import serve
-    from postman.office import binding
+    from postman.office.teams import binding
 
     office = call.office
     plan = binding.serve(office, session, running.named_team(call))

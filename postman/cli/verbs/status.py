@@ -5,7 +5,7 @@ from postman.cli.verb import Flag, verb
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from postman.office.status import Status
+    from postman.office.health.status import Status
 
 
 @verb(

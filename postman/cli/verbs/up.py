@@ -12,11 +12,11 @@ def up(call: Call, agent: str | None, detach: bool, fresh: bool) -> None:
     """Open the team's panes, and start its agents and the daemon. Run it again to mend what is missing."""
     from postman.cli import running
     from postman.daemon import control
-    from postman.office import lifecycle
+    from postman.office.teams import opening
 
     office = call.office
     running.offer_trust(call)
-    opened = lifecycle.up(office, agent or "", fresh, running.window_size())
+    opened = opening.up(office, agent or "", fresh, running.window_size())
     if control.start(office):
         office.store.remember(running.DAEMON_BY_UP, 1)
     running.wait_for_agents(office, opened)

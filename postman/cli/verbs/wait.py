@@ -1,7 +1,7 @@
 from postman.cli.call import Call
 from postman.cli.verb import Flag, verb
 from postman.cli.waiting import WAITING, wait_and_print
-from postman.office import asking
+from postman.office.post import asking
 
 
 @verb("Mail", Flag("ids", "Your requests.", "ID...", many=True, required=True), *WAITING)

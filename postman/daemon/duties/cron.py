@@ -6,8 +6,8 @@ from functools import partial
 from postman.chart.model import CronJob
 from postman.daemon.duties import Duty
 from postman.daemon.errand import Errand
-from postman.office import cron
 from postman.office.office import Office
+from postman.office.post import cron
 from postman.store import problems
 from postman.store.problems import Trouble
 

@@ -14,8 +14,8 @@ from postman.daemon.duties import Duty
 from postman.errors import BadInput, Refused
 from postman.mail import dead
 from postman.mail.draft import BODY_LIMIT, Draft
-from postman.office import drop_file
 from postman.office.office import Office
+from postman.office.post import drop_file
 from postman.store import problems
 from postman.store.address import Actor, Address
 from postman.store.bell import Bell

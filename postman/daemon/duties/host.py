@@ -2,7 +2,7 @@
 
 from postman.daemon.duties import Duty
 from postman.mail import exits
-from postman.office import hosts
+from postman.office.health import hosts
 
 
 class HostName(Duty):

@@ -9,9 +9,11 @@ from postman.chart.model import Hook
 from postman.daemon.duties import Duty
 from postman.daemon.errand import Errand
 from postman.errors import MachineFault
-from postman.office import attention, binding, hooks, stalls
-from postman.office.attention import Concern
+from postman.office.health import attention, stalls
+from postman.office.health.attention import Concern
+from postman.office.hooks import runner
 from postman.office.office import Office
+from postman.office.teams import binding
 from postman.panes import alert
 from postman.panes.roster import roster
 from postman.panes.server import Server
@@ -89,10 +91,10 @@ class Notify(Duty):
         for trouble in fresh:
             payload = trouble._asdict() | {"team": trouble.team or None}
             env = {"POSTMAN_PROBLEM": trouble.kind, "POSTMAN_MESSAGE": trouble.message.replace("\0", "")}
-            result = hooks.run(hook, payload, office.place, env, stopping)
+            result = runner.run(hook, payload, office.place, env, stopping)
             if stopping.is_set():
                 return
-            hooks.report(office.store, "notify", hook, result)
+            runner.report(office.store, "notify", hook, result)
 
     def _show(self, lasting: Mapping[str, Concern], now: float) -> None:
         """It is drawn again now and then, for a session that has come since."""

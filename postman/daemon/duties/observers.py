@@ -11,7 +11,8 @@ from postman.mail import exits, slots
 from postman.mail import message as messages
 from postman.mail.letter import letter
 from postman.mail.message import Message
-from postman.office import hooks, trust
+from postman.office import trust
+from postman.office.hooks import runner
 from postman.office.office import Office
 from postman.store import events, problems
 from postman.store.database import Store
@@ -53,10 +54,10 @@ class Observers(Duty):
             if message and (chosen := _hooks_for(office.trusted, event, message)):
                 payload = _payload(store, event, message)
                 for hook in chosen:
-                    result = hooks.run(hook, payload, office.place, stop=self._errand.stopping)
+                    result = runner.run(hook, payload, office.place, stop=self._errand.stopping)
                     if self._errand.stopping.is_set():
                         return
-                    hooks.report(store, "observers", hook, result)
+                    runner.report(store, "observers", hook, result)
                 store.remember(CURSOR, event.seq)
             cursor = event.seq
         store.remember(CURSOR, cursor)

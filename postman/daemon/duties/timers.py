@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 from postman.daemon.duties import Duty
 from postman.mail import exits, slots
-from postman.office import deadlock, escalation, loops, reminders, standstill, waits
 from postman.office.office import Office
-from postman.office.waits import Workload
+from postman.office.timers import deadlock, escalation, loops, reminders, standstill, waits
+from postman.office.timers.waits import Workload
 from postman.store import locks, members, pauses, problems, tallies
 from postman.store.address import Address
 from postman.store.problems import Trouble

@@ -9,9 +9,10 @@ from postman.daemon.waking.seat import Seat
 from postman.mail import exits, routes, slots
 from postman.mail import message as messages
 from postman.mail.deliver import tell
-from postman.office import binding, briefing, lifecycle
+from postman.office import briefing
 from postman.office.office import Office
-from postman.office.seating import Seating
+from postman.office.teams import binding, opening
+from postman.office.teams.seating import Seating
 from postman.panes import layout
 from postman.panes.roster import Pane
 from postman.panes.screen import capture
@@ -98,7 +99,7 @@ class Lookout:
                 journal.record(
                     self.store, postman_itself(seat.address.team), "restarted", node=seat.address.node
                 )
-            revival = layout.respawning(seat.pane.id, lifecycle.command(self.office, seat.address))
+            revival = layout.respawning(seat.pane.id, opening.command(self.office, seat.address))
             # Only while it is dead: `up` may have been quicker.
             Server(seat.pane.socket).run(
                 ["if-shell", "-F", "-t", seat.pane.id, "#{pane_dead}", script(revival)]

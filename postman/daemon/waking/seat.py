@@ -5,7 +5,7 @@ from math import inf
 
 from postman.chart.model import Profile
 from postman.daemon.waking.pace import Pace
-from postman.office.lifecycle import is_launching
+from postman.office.teams.opening import is_launching
 from postman.panes import jobs, nudge
 from postman.panes.occupant import Occupant, look
 from postman.panes.roster import Pane

@@ -13,8 +13,8 @@ from postman.daemon.waking.seat import CLI_START_UP, Seat
 from postman.errors import MachineFault
 from postman.mail import slots
 from postman.mail.message import Message
-from postman.office import loops
 from postman.office.office import Office
+from postman.office.timers import loops
 from postman.panes import nudge
 from postman.panes.server import NoServer, Server
 from postman.store import journal, members, pauses, problems, sessions, tallies

@@ -15,9 +15,9 @@ from postman.errors import PostmanError
 from postman.mail import inbox
 from postman.mail.answers import Wait
 from postman.mail.draft import Draft, Receipt
-from postman.office import asking
 from postman.office.office import Office
-from postman.office.reading import Visit
+from postman.office.post import asking
+from postman.office.post.reading import Visit
 from postman.store.address import Address
 
 T = TypeVar("T")

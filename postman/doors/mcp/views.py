@@ -9,8 +9,8 @@ from postman.mail import message as messages
 from postman.mail.draft import Receipt
 from postman.mail.letter import Letter
 from postman.office import briefing
+from postman.office.health.status import MOST_OPEN
 from postman.office.office import Office
-from postman.office.status import MOST_OPEN
 from postman.store import tallies
 from postman.text import one_line
 

@@ -8,7 +8,7 @@ from postman.chart.model import Chart
 from postman.doors.relay import wire
 from postman.doors.relay.wire import Heartbeat
 from postman.mail import exits
-from postman.office.status import STATES
+from postman.office.health.status import STATES
 from postman.store import members, pauses, tallies
 from postman.store.address import Address
 from postman.store.database import Store

@@ -11,9 +11,10 @@ from postman.chart import beside
 from postman.chart.model import Chart, bare_name
 from postman.errors import BadInput, MachineFault
 from postman.mail.erasing import erase
-from postman.office import binding, briefing, generations, trust
+from postman.office import briefing, generations, trust
 from postman.office.office import Office
 from postman.office.place import Place, pin
+from postman.office.teams import binding
 from postman.panes import roster
 from postman.panes.roster import Pane
 from postman.panes.server import Server, literal

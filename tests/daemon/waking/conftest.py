@@ -6,7 +6,7 @@ import os
 import pytest
 
 from postman.daemon.waking.waker import Waker
-from postman.office import binding
+from postman.office.teams import binding
 from postman.store import locks, members
 from postman.store.address import parse
 from tests.panes.stand_in import StandIn

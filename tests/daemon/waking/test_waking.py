@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from postman.office import lifecycle
+from postman.office.teams import opening
 from postman.panes import server
 from postman.panes.nudge import CARRY_ON, MAIL
 from postman.store import events
@@ -264,7 +264,7 @@ def test_a_request_whose_holder_has_gone_can_be_given_back_to_the_pool(rig, proj
 
 def test_restart_brings_an_agent_back_three_times_an_hour(rig, project):
     project.draw("boss --- worker", worker="command: echo once >> runs; exit 1\nrestart: true")
-    lifecycle.up(rig.office, "", False, (0, 0))
+    opening.up(rig.office, "", False, (0, 0))
     runs = project.path / "runs"
     rig.until(lambda: rig.problem("restart_limit"))
     rig.restart()

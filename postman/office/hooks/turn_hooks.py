@@ -7,7 +7,7 @@ from typing import Any
 
 from postman.chart.model import OUTSIDE, TURN_EVENTS, Chart, Hook, Node, Problem
 from postman.errors import MachineFault
-from postman.office import hooks
+from postman.office.hooks import runner
 from postman.office.office import Office
 from postman.runtimes import NAMES, wire
 from postman.runtimes.wire import Answer, Call
@@ -84,9 +84,9 @@ def _applies(hook: Hook, tool: str) -> bool:
 
 def _run_one(office: Office, hook: Hook, call: Call, answer: Answer) -> Answer:
     try:
-        result = hooks.run(hook, _payload(office, call, answer), office.place)
+        result = runner.run(hook, _payload(office, call, answer), office.place)
     except OSError as error:
-        result = hooks.Result(str(error), "")
+        result = runner.Result(str(error), "")
     said = result.answer
     broken = not said and result.output.lstrip().startswith("{") and result.output.strip() != "{}"
     if failure := result.failure or ("it printed broken JSON" if broken else ""):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from postman.chart.model import Chart
-    from postman.office.status import Status
+    from postman.office.health.status import Status
     from postman.store.database import Store
 
 STALE = 60.0  # the daemon writes more often than this while it hears a host

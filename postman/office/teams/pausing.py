@@ -1,7 +1,8 @@
 """Pausing stops the spending and keeps every context."""
 
-from postman.office import binding, seating, standstill
 from postman.office.office import Office
+from postman.office.teams import binding, seating
+from postman.office.timers import standstill
 from postman.store import journal, members, pauses
 from postman.store.address import Address, parse
 

@@ -68,7 +68,7 @@ def _pre_send(office: Office, chart: Chart, draft: Draft) -> Callable[[Draft], D
     hooks = [hook for hook in chart.hooks_for(sender.team, sender.node) if hook.event == "pre_send"]
     if not hooks or os.environ.get("POSTMAN_HOOK") == "pre_send":
         return None
-    from postman.office.pre_send import pre_send
+    from postman.office.hooks.pre_send import pre_send
 
     def screen(draft: Draft) -> Draft:
         # The hook is told each recipient by name, however the draft puts it.

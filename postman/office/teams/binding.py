@@ -12,10 +12,11 @@ from postman.chart.model import Node
 from postman.errors import BadInput, MachineFault, Refused
 from postman.mail.exits import is_local
 from postman.mail.routes import archived_refusal
-from postman.office import place, seating
+from postman.office import place
 from postman.office.office import Office
 from postman.office.place import Place
-from postman.office.seating import Cast, Seating
+from postman.office.teams import seating
+from postman.office.teams.seating import Cast, Seating
 from postman.panes import roster
 from postman.panes.marks import office_key
 from postman.panes.roster import Pane, Pin

@@ -5,7 +5,7 @@ from __future__ import annotations
 from postman.chart.model import TURN_EVENTS
 from postman.lean import dumps, loads
 from postman.mail import inbox, slots
-from postman.office import loops
+from postman.office.timers import loops
 from postman.runtimes.wire import Answer
 from postman.store import journal, locks, pauses, sessions, tallies
 from postman.text import counted, one_line
@@ -54,7 +54,7 @@ class _Turn:
     def chart_hooks(self) -> Answer:
         own = self.node.profile.hooks if self.node else ()
         if hooks := [hook for hook in (*self.chart.settings.hooks, *own) if hook.event in TURN_EVENTS]:
-            from postman.office import turn_hooks
+            from postman.office.hooks import turn_hooks
 
             return turn_hooks.run(self.office, hooks, self.call)
         return Answer()

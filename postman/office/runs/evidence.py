@@ -13,7 +13,7 @@ from postman.clock import stamp
 from postman.errors import BadInput, MachineFault
 from postman.mail.draft import storable
 from postman.office.briefing import workspace
-from postman.office.command import Command, Sink, execute
+from postman.office.runs.command import Command, Sink, execute
 from postman.store import journal
 from postman.store.address import Address, new_id
 from postman.store.database import Store

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from postman.mail import message as messages
-from postman.office import status
+from postman.office.health import status
 from postman.office.office import Office
 from postman.store import tallies
 from postman.store.address import Address

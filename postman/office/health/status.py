@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from postman.lean import NamedTuple
 from postman.mail import exits, slots
-from postman.office import standstill
+from postman.office.timers import standstill
 from postman.store import locks, members, outbox, tallies
 from postman.store.address import MAIN, Address
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from postman.chart.model import Node
-    from postman.office.hosts import Host
+    from postman.office.health.hosts import Host
     from postman.office.office import Office
     from postman.store.database import Store
     from postman.store.members import Member
@@ -116,7 +116,7 @@ class Status(NamedTuple):
 
 def survey(office: Office, everything: bool = False, brief: bool = False) -> Status:
     """`everything` covers every team and, unless `brief`, every open request."""
-    from postman.office import troubles
+    from postman.office.health import troubles
 
     store = office.store
     running = locks.held(store.folder, locks.DAEMON)
@@ -136,7 +136,7 @@ def survey(office: Office, everything: bool = False, brief: bool = False) -> Sta
     )
     if not (exits.spans(office.chart) or any(door == exits.RELAY for door, _, _ in status.outbox)):
         return status._replace(problems=troubles.find(office, status, teams, counts))
-    from postman.office import hosts
+    from postman.office.health import hosts
 
     chart = office.chart
     known = {host.name: host for host in hosts.survey(store, chart, running)}

@@ -9,7 +9,7 @@ from postman.mail import keys
 from postman.mail.deliver import deliver
 from postman.mail.draft import Draft
 from postman.mail.slots import Slot
-from postman.office.waits import Workload
+from postman.office.timers.waits import Workload
 from postman.store import journal
 from postman.store.address import Address, postman_itself
 from postman.store.database import Store

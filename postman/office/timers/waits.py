@@ -7,7 +7,7 @@ from postman.mail import message as messages
 from postman.mail import slots
 from postman.mail.message import Message
 from postman.mail.slots import Slot
-from postman.office.standstill import HELD_BY
+from postman.office.timers.standstill import HELD_BY
 from postman.store.address import Address
 from postman.store.database import Store
 

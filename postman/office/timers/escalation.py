@@ -10,8 +10,8 @@ from postman.mail import exits, routes, slots
 from postman.mail import message as messages
 from postman.mail.deliver import tell
 from postman.mail.slots import Slot
-from postman.office import standstill, waits
-from postman.office.waits import Request
+from postman.office.timers import standstill, waits
+from postman.office.timers.waits import Request
 from postman.store import journal, members, pauses
 from postman.store.address import Address, parse, postman_itself
 from postman.store.database import Store

@@ -13,10 +13,10 @@ from postman.mail import copies, dead, inbox, slots
 from postman.mail import message as messages
 from postman.mail.draft import Draft, checked
 from postman.mail.message import Message
-from postman.office import old_mail
 from postman.office.caller import team_for_session
 from postman.office.office import Office
-from postman.office.old_mail import OldMessage, Party
+from postman.office.upstream import old_mail
+from postman.office.upstream.old_mail import OldMessage, Party
 from postman.store import journal
 from postman.store.address import Actor, Address, fold, new_id
 from postman.store.database import Store

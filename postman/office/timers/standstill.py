@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from postman.office import hosts
+from postman.office.health import hosts
 from postman.store import members, pauses
 from postman.store.address import Address
 

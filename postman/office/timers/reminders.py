@@ -7,7 +7,7 @@ from postman.chart.model import Chart
 from postman.clock import span
 from postman.mail import message as messages
 from postman.mail.deliver import tell
-from postman.office.waits import Request, Workload
+from postman.office.timers.waits import Request, Workload
 from postman.store import journal
 from postman.store.address import Address, postman_itself
 from postman.store.database import Store

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from postman.mail import exits, routes
-from postman.office import stalls, trust
+from postman.office import trust
+from postman.office.health import stalls
 from postman.store import locks, outbox, problems
 from postman.store.address import Address
 from postman.store.problems import Trouble
@@ -15,8 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence
 
+    from postman.office.health.status import Status
     from postman.office.office import Office
-    from postman.office.status import Status
     from postman.store.tallies import Tally
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from postman.chart.model import Hook
 from postman.errors import Refused
 from postman.mail.draft import Draft, checked
-from postman.office.hooks import Result, run
+from postman.office.hooks.runner import Result, run
 from postman.office.place import Place
 from postman.text import one_line
 

@@ -21,9 +21,9 @@ from postman.mail.answers import Wait
 from postman.mail.deliver import deliver
 from postman.mail.draft import Draft, Receipt
 from postman.mail.slots import Slot
-from postman.office.command import Command
 from postman.office.office import Office
-from postman.office.reading import until
+from postman.office.post.reading import until
+from postman.office.runs.command import Command
 from postman.store import journal
 from postman.store.address import Address, parse
 from postman.store.database import Store

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from postman.errors import Refused
 from postman.mail import exits
-from postman.office import binding, launch, place, seating
+from postman.office import place
 from postman.office.caller import AGENT_VARIABLES
 from postman.office.office import Office
+from postman.office.teams import binding, launch, seating
 from postman.panes import jobs, layout
 from postman.panes.occupant import look
 from postman.panes.roster import Pane

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from postman.chart.model import Profile
 from postman.errors import BadInput, MachineFault, Refused
-from postman.office import briefing, worktrees
+from postman.office import briefing
 from postman.office.office import Office
+from postman.office.teams import worktrees
 from postman.runtimes import NAMES
 from postman.runtimes.known import RUNTIMES
 from postman.runtimes.runtime import Launch, Runtime, Wishes

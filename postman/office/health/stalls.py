@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from postman.clock import span
 from postman.mail import slots
-from postman.office import standstill
+from postman.office.timers import standstill
 from postman.store.problems import Trouble
 from postman.text import one_line
 

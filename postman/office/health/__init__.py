@@ -1,0 +1,1 @@
+"""What `status` says: who owes what, and what needs a person."""

@@ -1,0 +1,1 @@
+"""The chart's own commands, and what postman says within an agent's turn."""

@@ -1,0 +1,1 @@
+"""What the office adds to the mail layer: sending, reading, asking, searching and scheduling."""

@@ -1,0 +1,1 @@
+"""`postman run`: the command, its approval and its evidence."""

@@ -1,0 +1,1 @@
+"""Requests that stall: reminders, escalation, deadlocks and loops."""
