@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +11,7 @@ from typing import Any
 from rich.cells import cell_len, set_cell_size
 
 from postman.cli import trusting
-from postman.cli.call import Call, on_terminal
+from postman.cli.call import Call, has_keyboard, on_terminal
 from postman.errors import MachineFault, Refused
 from postman.mail import routes
 from postman.office import place, trust
@@ -66,7 +65,7 @@ def report_start(call: Call, plan: Seating, started: bool) -> None:
 
 def offer_trust(call: Call) -> None:
     office = call.office
-    if trust.changes(office.chart, office.place) and sys.stdin.isatty() and not office.chart_warning:
+    if trust.changes(office.chart, office.place) and has_keyboard() and not office.chart_warning:
         with suppress(Refused):  # what needs no trust can still start
             trusting.review(call)
     _warn_of_trust(call)
@@ -147,7 +146,7 @@ def select_entry(office: Office, opened: Opened) -> None:
 def can_join(opened: Opened) -> bool:
     if os.environ.get("TMUX"):
         return os.path.realpath(opened.server.socket) == os.path.realpath(Server().socket)
-    return on_terminal() and sys.stdin.isatty()
+    return on_terminal() and has_keyboard()
 
 
 def join(call: Call, opened: Opened, headline: str) -> None:

@@ -29,14 +29,14 @@ def look(view: View, prompt: str | None) -> Occupant:
     if screen.dead:
         return Occupant(Reading("gone"))
     outer, *within = jobs.foreground(screen.pid)
-    if runtime := _cli(screen.command, outer):
+    if runtime := known.recognise(screen.command, outer.argv):
         return Occupant(runtime.read(screen), runtime)
     if jobs.SHELLS.fullmatch(screen.command) and jobs.takes_commands(outer.argv):
         return Occupant(Reading("gone"))
     for program in within:
         if program.is_shell_prompt:
             return Occupant(Reading("gone"))
-        if runtime := _cli(program.name, program):
+        if runtime := known.recognise(program.name, program.argv):
             reading = runtime.read(screen)
             # A script with a prompt of its own may only be putting a question to the CLI.
             asks = prompt is not None and reading.state == "not-ready"
@@ -62,10 +62,6 @@ def read_plain(view: View, prompt: str) -> Reading:
             return BUSY
         line = screen.row(y).ljust(view.width) + line
     return Reading("draft", draft) if draft else Reading("ready")
-
-
-def _cli(name: str, program: jobs.Program) -> Runtime | None:
-    return known.recognise(name, program.pid, lambda _: program.argv)
 
 
 def _cells(row: str) -> int:

@@ -3,7 +3,7 @@ import pytest
 from postman.chart.model import Profile
 
 GATED = {
-    "settings": "notify: say hi\nretention: 1d\nhooks: {on_read: touch x}\nrelay: {server: 'nats://127.0.0.1:1'}",
+    "settings": "notify: say hi\nretention: 1d\nhooks: {on_read: touch x}\nrelay: {prefix: mine}",
     "worker": "command: rm x\nargs: [--yolo]\nwake: type\nprompt: '> '\nallowed_mcp: []\nbase_dir: ..\n"
     "project_context_path: /etc/passwd\nworktree_setup: make\nhooks: {turn_end: touch y}",
 }

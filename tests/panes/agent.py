@@ -39,6 +39,8 @@ def obey(order):
     global mode
     if order == "exit":
         sys.exit()
+    elif order == "submit":
+        submit()
     elif order.startswith("title"):
         os.write(1, f"\x1b]2;{order[6:]}\x07".encode())
     elif order[0] in "+-":

@@ -1,13 +1,24 @@
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from postman.runtimes.known import RUNTIMES, read, recognise
+from postman.panes import jobs
+from postman.panes.occupant import look
+from postman.panes.screen import View
+from postman.runtimes.known import RUNTIMES, recognise
 from postman.runtimes.screen import Screen
 
 SCREENS = Path(__file__).parent / "screens"
 STATES = [row.split("\t") for row in (SCREENS / "states.tsv").read_text().splitlines() if row[0] != "#"]
+
+
+def read(cli, screen):
+    """As the daemon does. A capture has no processes, so they are told from its command."""
+    argv = ["node", f"/usr/bin/{cli}"] if screen.command == "node" else [screen.command]
+    with mock.patch.object(jobs, "foreground", lambda pid: [jobs.Program(pid, argv, True)]):
+        return look(View(screen, 120, False, "", ""), None).reading
 
 
 def reading(name, edit=lambda capture: capture):
@@ -15,7 +26,7 @@ def reading(name, edit=lambda capture: capture):
     values = dict(re.findall(r"(\w+)=(\S*)", head))
     cursor = int(values["cursor_x"]), int(values["cursor_y"]), values["cursor_flag"] == "1"
     screen = Screen(edit(capture), values["pane_current_command"], *cursor)
-    return read(RUNTIMES[re.match("[a-z]+", name)[0]], screen)
+    return read(re.match("[a-z]+", name)[0], screen)
 
 
 @pytest.mark.parametrize(("name", "state"), STATES)
@@ -39,7 +50,7 @@ def test_an_old_busy_marker_above_an_idle_prompt_is_ignored(cli):
 @pytest.mark.parametrize("cli", RUNTIMES)
 @pytest.mark.parametrize("capture", ["", "\n" * 24, "$ ", "❯\xa0\n› \n > \n┃", "\x1b[38;5m\x1b[;;m\x1b]8;;"])
 def test_a_screen_that_is_not_understood_is_not_ready(cli, capture):
-    assert read(RUNTIMES[cli], Screen(capture, cli, 2, 0, True)).state == "not-ready"
+    assert read(cli, Screen(capture, cli, 2, 0, True)).state == "not-ready"
 
 
 @pytest.mark.parametrize(
@@ -56,4 +67,4 @@ def test_a_screen_that_is_not_understood_is_not_ready(cli, capture):
     ],
 )
 def test_the_foreground_cli_is_recognised(command, argv, name):
-    assert recognise(command, 1, lambda pid: argv) is RUNTIMES.get(name)
+    assert recognise(command, argv) is RUNTIMES.get(name)

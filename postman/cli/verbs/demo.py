@@ -1,6 +1,4 @@
-import sys
-
-from postman.cli.call import Call, on_terminal, write, write_json
+from postman.cli.call import Call, has_keyboard, on_terminal, write, write_json
 from postman.cli.verb import JSON, Flag, verb
 
 WATCHABLE = 0.6  # seconds before each of an agent's commands
@@ -23,7 +21,7 @@ def demo(call: Call, detach: bool) -> None:
 
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that it clears up
         signal.signal(number, signal.default_int_handler)
-    watched = not (detach or call.json) and on_terminal() and sys.stdin.isatty()
+    watched = not (detach or call.json) and on_terminal() and has_keyboard()
     told: list[str] = []
     with staged(WATCHABLE if watched else 0.0) as (stage, panes):
         request = (

@@ -1,8 +1,7 @@
-from postman.cli.call import Call
+from postman.cli.call import NEEDS_ATTENTION, Call
 from postman.cli.verb import Flag, verb
 
 STYLES = {"ok": "green", "fixed": "green", "warning": "yellow", "error": "red"}
-NEEDS_ATTENTION = 5
 
 
 @verb("Upkeep", Flag("--fix", "Mend what is safe to mend: copies, permissions, a daemon that died."))

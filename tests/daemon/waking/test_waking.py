@@ -52,7 +52,7 @@ def test_a_draft_is_left_alone_and_status_says_why_the_mail_waits(rig, tmux):
     rig.settle(later=61)
     assert "holds a draft" in rig.problem("not_woken")
     assert agent.keys == "half a"
-    tmux("send-keys", "-t", agent.pane, "Enter")
+    agent.order("submit")
     rig.until(lambda: agent.lines == ["half a", MAIL])
     assert not rig.problem("not_woken")
 
