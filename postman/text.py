@@ -20,7 +20,7 @@ def decode(data: bytes, errors: str = "strict") -> str:
 
 def visible(text: str) -> str:
     """Control codes spelled out, so that a terminal shows them and does not obey them."""
-    return text.replace("\r\n", "\n").translate(_SHOWN)
+    return text if text.isprintable() else text.replace("\r\n", "\n").translate(_SHOWN)
 
 
 def one_line(text: str, most: int = 200) -> str:

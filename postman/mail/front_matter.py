@@ -30,7 +30,12 @@ def _value(value: object) -> str:
             return f"'{value}'"
         if "\n" in value or '"' in value:  # as a block, so that a command can be copied as it stands
             return "|2-\n" + "\n".join(f"  {line}" for line in visible(value).translate(_ESCAPED).split("\n"))
-        plain = value[:1].isalpha() and value[-1] != " " and value.translate(_PLAIN).isalnum()
+        plain = (
+            value[:1].isalpha()
+            and value[-1] != " "
+            and (value.isalnum() or value.translate(_PLAIN).isalnum())
+        )
         if plain and value.lower() not in _NOT_TEXT:
             return value
-    return dumps(value).translate(_ESCAPED)  # JSON is YAML
+    text = dumps(value)  # JSON is YAML
+    return text if text.isprintable() else text.translate(_ESCAPED)

@@ -24,6 +24,7 @@ def create(folder: StateFolder) -> None:
     try:
         os.close(os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         with closing(sqlite3.connect(aside, isolation_level=None)) as connection:
+            connection.execute("PRAGMA page_size = 1024")  # a send changes a few bytes in each of seven pages
             connection.execute("BEGIN")
             for statement in _statements(after=0):
                 connection.execute(statement)
