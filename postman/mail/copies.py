@@ -13,15 +13,12 @@ if TYPE_CHECKING:
     from postman.mail.message import Message
     from postman.store.database import Store
 
-# So little is written whole or not at all, which spares a send the rename. `ensure` mends an empty file.
-ONE_WRITE = 4096
-
 
 def name(message: Message) -> str:
     return f"mail/{stamp(message.sent_at)[:10]}/{message.id}.md"
 
 
-def write(store: Store, message: Message, body: str, fresh: bool = False) -> None:
+def write(store: Store, message: Message, body: str) -> None:
     sender, recipient = message.labels
     fields = {
         "id": message.id,
@@ -34,12 +31,7 @@ def write(store: Store, message: Message, body: str, fresh: bool = False) -> Non
         "in_reply_to": message.in_reply_to,
         "reply_required": message.reply_required,
     }
-    data = document(fields | message.details, body).encode()
-    if fresh and len(data) <= ONE_WRITE:
-        with open(store.folder.open(name(message), os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb", 0) as file:
-            file.write(data)
-    else:
-        store.folder.write(name(message), data)
+    store.folder.write(name(message), document(fields | message.details, body).encode())
 
 
 def ensure(store: Store, message: Message, body: str) -> str:

@@ -97,7 +97,7 @@ def _post(store: Store, chart: Chart, draft: Draft, to: envelope.Envelope) -> Se
         state="away" if way_out else "read" if routes.is_trigger(to.recipient) else "unread",
     )
     message = messages.insert(store, message, draft.body)
-    store.afterwards(lambda: copies.write(store, message, draft.body, fresh=True))
+    store.afterwards(lambda: copies.write(store, message, draft.body))
     journal.record(store, draft.by, "sent", id, to.recipient.node, kind=to.kind)
     if message.reply_required:
         slots.open_for(store, message, chart.settings.due if draft.due is None else draft.due)
