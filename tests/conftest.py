@@ -1,9 +1,14 @@
 import os
+import signal
 
 import pytest
 
 from tests.project import Project
 from tests.tmux import Tmux, isolated
+
+# Under `&` or nohup these are ignored, and every process that a test starts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)
