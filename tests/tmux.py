@@ -43,7 +43,8 @@ class Tmux:
         return pane
 
     def screen(self, pane):
-        return self("capture-pane", "-p", "-J", "-S", "-1000", "-t", pane)
+        rows = self("capture-pane", "-p", "-J", "-S", "-1000", "-t", pane).split("\n")
+        return "\n".join(row.rstrip(" ") for row in rows)  # tmux 3.2a pads them
 
     def type(self, pane, line):
         self("send-keys", "-t", pane, "-l", line)
