@@ -51,7 +51,7 @@ def is_clear(occupant: Occupant, urgent: bool = False) -> bool:
 
 def send(server: Server, nudge: Nudge, patience: float = PATIENCE) -> Outcome:
     typist = _Typist(server, nudge, patience)
-    if not typist.look():
+    if not typist.stays_clear():
         return "held"
     if not is_ours(typist.occupant.reading):
         if hindrance := _hindrance(typist.view.tty):
@@ -84,6 +84,16 @@ class _Typist:
             return False
         self.view, self.occupant = view, look(view, self.nudge.prompt)
         return not view.held and is_clear(self.occupant, self.nudge.urgent)
+
+    def stays_clear(self) -> bool:
+        """Whether the way is clear for longer than this CLI's screen may mislead."""
+        start = time.monotonic()
+        while self.look():
+            runtime = self.occupant.runtime
+            if not runtime or time.monotonic() - start >= runtime.flicker:
+                return True
+            time.sleep(0.05)
+        return False
 
     def wait(self, condition: Callable[[Reading], bool]) -> bool:
         deadline, pause = time.monotonic() + self.patience, 0.005

@@ -119,4 +119,4 @@ def _links(own: Path, home: Path) -> dict[Path, Path]:
     return {home / name: own / name for name in names - {EXTENSION.parent, EXTENSION}}
 
 
-RUNTIME = Runtime("gemini", "@google/gemini-cli", read, launch, ailments, resumes_late=True)
+RUNTIME = Runtime("gemini", "@google/gemini-cli", read, launch, ailments, resumes_late=True, flicker=1.5)

@@ -69,6 +69,7 @@ class Runtime:
     submit: str = "\r"  # the byte that submits the composer
     resumes_late: bool = False  # until its first hook, a prompt would miss the conversation being resumed
     submits_while_busy: bool = False  # whether that byte is harmless in a dialog that has just opened
+    flicker: float = 0  # for how many seconds it may look idle between two steps of one turn
 
 
 def home_of(environ: Mapping[str, str]) -> Path:

@@ -63,14 +63,11 @@ def test_unread_mail_keeps_a_turn_going_twice(project, hook):
     assert project.office().status().open[0].announced
 
 
-@pytest.mark.parametrize(("event", "agent"), [("Stop", "opencode"), ("AfterAgent", "gemini")])
-def test_a_cli_that_looks_idle_at_its_hook_leaves_unread_mail_to_a_running_daemon(
-    project, hook, event, agent
-):
+def test_opencode_leaves_unread_mail_to_a_running_daemon(project, hook):
     request(project)
-    assert "You have mail" in hook(event, agent)["reason"]
+    assert hook("Stop", "opencode")["decision"] == "block"
     project.start_daemon()
-    assert hook(event, agent) == {}
+    assert hook("Stop", "opencode") == {}
 
 
 def test_quiet_mail_lets_a_turn_end(project, hook):

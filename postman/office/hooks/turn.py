@@ -23,8 +23,6 @@ PUSHES_PER_MESSAGE = 2
 PUSHES_PER_TURN = 6
 LONGEST_CONTEXT = 9000  # characters; past about this, a CLI shows the model only a preview
 LOOK_AHEAD = 200
-# These show as idle around the end-of-turn hook, when the daemon may be typing. So unread mail is left to it.
-LOOKS_IDLE = ("gemini", "opencode")
 
 
 def respond(office: Office, call: Call) -> Answer:
@@ -127,7 +125,8 @@ class _Turn:
             self.push("turn", 0)
         if pauses.paused(self.store, self.me) or self.pushes().get("turn", 0) >= PUSHES_PER_TURN:
             return ""
-        if self.call.agent in LOOKS_IDLE and self.unread() and locks.daemon_running(self.store.folder):
+        # opencode reports a turn's end once it shows as idle, when the daemon may be typing its own nudge.
+        if self.call.agent == "opencode" and self.unread() and locks.held(self.store.folder, locks.DAEMON):
             return ""
         if reason := charted or self.unread_mail() or self.unanswered():
             self.push("turn", PUSHES_PER_TURN)
