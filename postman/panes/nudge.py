@@ -87,13 +87,14 @@ class _Typist:
 
     def stays_clear(self) -> bool:
         """Whether the way is clear for longer than this CLI's screen may mislead."""
-        start = time.monotonic()
-        while self.look():
-            runtime = self.occupant.runtime
-            if not runtime or time.monotonic() - start >= runtime.flicker:
-                return True
-            time.sleep(0.05)
-        return False
+        if not self.look():
+            return False
+        runtime = self.occupant.runtime
+        for _ in range(round(runtime.flicker / SETTLE) if runtime else 0):
+            time.sleep(SETTLE)
+            if not self.look():
+                return False
+        return True
 
     def wait(self, condition: Callable[[Reading], bool]) -> bool:
         deadline, pause = time.monotonic() + self.patience, 0.005

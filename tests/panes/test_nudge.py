@@ -1,8 +1,8 @@
 import os
-import re
 import shlex
 import sys
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +13,7 @@ from postman.panes.nudge import MAIL, Nudge
 from postman.panes.occupant import USUAL_PROMPT, look, read_plain
 from postman.panes.screen import View, capture
 from postman.panes.server import Server
+from postman.runtimes.known import RUNTIMES
 from postman.runtimes.screen import Screen
 from tests.panes.stand_in import StandIn
 from tests.waiting import until
@@ -24,10 +25,7 @@ def send(tmux, pane, prompt="", patience=20):
 
 
 def shows(tmux, pane, text):
-    """tmux 3.2a pads the rows that it joins."""
-    until(
-        lambda: text in re.sub(" +\n", "\n", tmux.screen(pane)), lambda: f"{text!r} in {tmux.screen(pane)!r}"
-    )
+    until(lambda: text in tmux.screen(pane), lambda: f"{text!r} in {tmux.screen(pane)!r}")
 
 
 @pytest.fixture
@@ -161,6 +159,22 @@ def test_wake_type_gives_no_enter_to_a_working_cli_behind_a_script_or_ssh(tmux, 
     agent.order("idle")
     shows(tmux, agent.pane, "shortcuts")
     assert send(tmux, agent.pane, prompt=None if program == "claude" else "") == "submitted"
+
+
+def test_a_cli_that_only_looks_idle_between_two_steps_gets_nothing(tmux, tmp_path, monkeypatch):
+    monkeypatch.setitem(RUNTIMES, "claude", replace(RUNTIMES["claude"], flicker=RUNTIMES["gemini"].flicker))
+    agent = StandIn(tmp_path, "claude").called("claude").open(tmux)
+    shows(tmux, agent.pane, "shortcuts")
+
+    def look_as_it_goes_on(view, prompt):
+        seen = look(view, prompt)
+        agent.order("busy")
+        shows(tmux, agent.pane, "esc to interrupt")
+        return seen
+
+    monkeypatch.setattr(nudge, "look", look_as_it_goes_on)
+    assert send(tmux, agent.pane, prompt=None) == "held"
+    assert agent.keys == ""
 
 
 def test_a_pane_without_wake_type_is_not_typed_into(tmux, agent):
