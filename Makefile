@@ -1,6 +1,6 @@
 # `make demo` and `make test` do their own set-up. Everything that they install stays in .venv/ and .cache/.
 PYTHON ?= python3
-SECONDS_EACH ?= 600
+FUZZ ?= 600
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 INSTALL := -m pip install --quiet --disable-pip-version-check -c constraints.txt
@@ -36,7 +36,7 @@ torture: .venv/dev tmux
 	$(PYTEST) -q tests/torture
 
 fuzz: .venv/dev
-	$(BIN)/python -m tests.fuzz.run $(SECONDS_EACH)
+	$(BIN)/python -m tests.fuzz.run $(FUZZ)
 
 # A clean environment, with postman installed as a user has it.
 bench: tmux
