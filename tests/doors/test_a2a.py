@@ -58,6 +58,30 @@ def test_the_official_client_sends_streams_gets_and_cancels(doors, project, vers
     asyncio.run(converse())
 
 
+@pytest.mark.parametrize("follow_up", [False, True])
+def test_an_answer_that_beats_the_stream_is_streamed_like_any_other(doors, project, follow_up):
+    doors.draw().serve("a2a")
+    messenger = project.office("messenger")
+    id, fields = doors.task("Job", messageId="once")["id"], {}
+    if follow_up:
+        messenger.reply(id, "BLOCKED: which?")
+        doors.task("Job", messageId="once", taskId=id)
+        fields = {"task_id": id}
+    messenger.reply(id, "Halfway", progress=True)
+    messenger.reply(id, "Done")
+
+    async def send_again():
+        async with doors.a2a(streaming=True) as client:
+            return [each async for each in client.send_message(request("Job", "once", **fields))]
+
+    first, progress, artifact, last = asyncio.run(send_again())
+    assert TaskState.Name(first.task.status.state).endswith("WORKING" if follow_up else "SUBMITTED")
+    assert first.task.history[-1].parts[0].text == "Job" and not first.task.artifacts
+    assert progress.status_update.status.message.parts[0].text == "Halfway"
+    assert artifact.artifact_update.artifact.parts[0].text == "Done"
+    assert last.status_update.status.state == TaskState.TASK_STATE_COMPLETED
+
+
 def test_subscribers_get_the_same_events_until_the_task_is_over(doors, project):
     doors.draw().serve("a2a")
     id = doors.task()["id"]

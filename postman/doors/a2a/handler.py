@@ -1,6 +1,6 @@
 """The protocol's methods. The SDK parses, and translates for 0.3; tasks are our own."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Container
 from typing import TypeVar
 
 from a2a import types
@@ -46,16 +46,19 @@ class Handler(RequestHandler):
         self, params: types.SendMessageRequest, context: Context
     ) -> AsyncGenerator[Event]:
         task = await self._accept(params, context)
-        async for event in self._stream(context, task.id, _history(params.configuration), until_over=False):
+        history = _history(params.configuration)
+        watch = await self._do(context, lambda office: Watch(office, task.id, history))
+        await self._do(context, lambda office: watch.rewind(office, history))
+        async for event in self._stream(context, watch, PAUSED):
             yield event
 
     async def on_subscribe_to_task(
         self, params: types.SubscribeToTaskRequest, context: Context
     ) -> AsyncGenerator[Event]:
-        slot = await self._do(context, lambda office: tasks.own(office, params.id))
-        if not slot.open:
+        watch = await self._do(context, lambda office: Watch(office, params.id, None))
+        if not (slot := watch.slot).open:
             raise errors.UnsupportedOperationError(f"{slot.id} is {slot.state}, so nothing more will happen")
-        async for event in self._stream(context, slot.id, None, until_over=True):
+        async for event in self._stream(context, watch, OVER):
             yield event
 
     async def on_get_task(self, params: types.GetTaskRequest, context: Context) -> types.Task:
@@ -146,16 +149,13 @@ class Handler(RequestHandler):
 
         return await self.desk.send(_as_caller(context, accept))
 
-    async def _stream(
-        self, context: Context, id: str, history: int | None, until_over: bool
-    ) -> AsyncGenerator[Event]:
-        watch = await self._do(context, lambda office: Watch(office, id, history))
+    async def _stream(self, context: Context, watch: Watch, until: Container[int]) -> AsyncGenerator[Event]:
         yield watch.task
-        while watch.task.status.state not in (OVER if until_over else PAUSED):
+        while watch.task.status.state not in until:
             await self.desk.until(_as_caller(context, watch.changed), None)
             for event in await self._do(context, watch.advance):
                 yield event
-        await self._do(context, lambda office: tasks.mark_read(office, tasks.own(office, id)))
+        await self._do(context, lambda office: tasks.mark_read(office, watch.slot))
 
     async def _task(self, context: Context, id: str, history: int | None) -> types.Task:
         def show(office: Office) -> types.Task:

@@ -78,9 +78,11 @@ def exchange(store: Store, slot: Slot) -> list[Message]:
     return list(found.values())
 
 
-def task(store: Store, slot: Slot, history: int | None = None, artifacts: bool = True) -> types.Task:
-    """`history` is how many of the latest messages to include; None for all."""
-    said = exchange(store, slot)
+def task(
+    store: Store, slot: Slot, history: int | None = None, artifacts: bool = True, said: Sequence[Message] = ()
+) -> types.Task:
+    """`history` is how many of the latest messages to include, or None for all. `said` is a past state."""
+    said = said or exchange(store, slot)
     made = types.Task(id=slot.id, context_id=context_of(said[0]))
     made.status.state = state(store, slot)
     made.status.timestamp.FromMilliseconds(int(slot.changed_at * 1000))

@@ -15,6 +15,16 @@ class Watch:
         self.slot = tasks.own(office, id)
         self.task = tasks.task(office.store, self.slot, history)
 
+    def rewind(self, office: Office, history: int | None) -> None:
+        """Go back to the caller's last message, so that a quick answer streams as a slow one does."""
+        said = tasks.exchange(office.store, self.slot)
+        last = next(each for each in reversed(said) if each.sender == self.slot.asker)
+        if self.slot.open and last is said[-1]:
+            return
+        stage, latest = ("unread", None) if last is said[0] else ("read", last.id)
+        self.slot = self.slot._replace(state="open", stage=stage, latest=latest, changed_at=last.sent_at)
+        self.task = tasks.task(office.store, self.slot, history, said=said[: said.index(last) + 1])
+
     def changed(self, office: Office) -> bool:
         slot = tasks.own(office, self.slot.id)
         return slot.latest != self.slot.latest or tasks.state(office.store, slot) != self.task.status.state
