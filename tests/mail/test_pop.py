@@ -101,7 +101,7 @@ def test_a_slow_reader_blocks_nobody_and_its_mail_comes_back_only_when_it_dies(p
 
 def test_a_blocked_pop_gets_mail_that_comes_later(project):
     reader = project.spawn("pop", "--as", "worker", "--wait", "2m", "--json")
-    until(lambda: (project.home / "bell").exists(), "the store")
+    until(lambda: (project.home / "bell/ring").exists(), "the reader to load the chart")
     id = send(project, "at last")
     assert json.loads(reader.communicate()[0])["id"] == id
 
@@ -141,6 +141,7 @@ with postman.Office.open(as_node="worker") as office:
 """
 
 
+@pytest.mark.timeout(900)  # six thousand synced commits, on whatever disk
 def test_eight_senders_and_four_readers_on_a_new_store_lose_and_double_nothing(project):
     def start(code, name):
         with open(name, "w") as output:

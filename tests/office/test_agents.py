@@ -278,11 +278,12 @@ def test_up_starts_a_new_agent_in_its_base_dir_and_a_rename_reaches_its_window(p
     (project.path / "docs").mkdir()
     project("agent", "new", "scribe", "--base-dir", "docs")
     project("up", "--detach")
-    project("agent", "rename", "scribe", "writer")
-    [pane] = project.json("agent", "show", "writer")["panes"]
-    assert tmux("display", "-p", "-t", pane, "#W") == "writer"
+    [pane] = project.json("agent", "show", "scribe")["panes"]
     folder = str(project.path / "docs")
     until(lambda: tmux("display", "-p", "-t", pane, "#{pane_current_path}") == folder, "its shell to start")
+    project("agent", "rename", "scribe", "writer")
+    assert project.json("agent", "show", "writer")["panes"] == [pane]
+    assert tmux("display", "-p", "-t", pane, "#W") == "writer"
 
 
 def test_a_remote_agent_keeps_its_token_through_a_rename(project):

@@ -90,9 +90,10 @@ def test_a_damaged_store_is_named_and_never_saved_as_a_copy(project):
     project("backup")
     with closing(sqlite3.connect(store := project.home / "store.db")) as db:
         [page] = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'bodies'").fetchone()
+        [size] = db.execute("PRAGMA page_size").fetchone()
     with open(store, "r+b") as file:
-        file.seek((page - 1) * 4096)
-        file.write(b"x" * 4096)
+        file.seek((page - 1) * size)
+        file.write(b"x" * size)
     assert f"{store} is damaged" in project("backup", code=1).err
     project("restore", "--at", "now")
     assert bodies(project) == ["safe"]

@@ -129,7 +129,7 @@ def test_a_state_folder_that_came_with_a_clone_is_refused(project, tmp_path):
     for command in (
         ["init"],
         ["add", "-f", "."],
-        ["commit", "-m", "all"],
+        ["-c", "maintenance.auto=false", "commit", "-m", "all"],  # or it may run on while the clone copies
         ["clone", ".", tmp_path / "clone"],
     ):
         subprocess.run([*git, *command], check=True, capture_output=True)

@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import time
 
 import pytest
 
@@ -47,12 +48,12 @@ def test_an_unanswered_request_is_reminded_escalated_and_shown_overdue(night):
 def test_overdue_shows_with_no_daemon_and_takes_the_office_s_default(project):
     project.draw(settings="due: 1h")
     night = Night(project)
-    night.clock.now -= 3700
+    night.clock.now -= 7300
     night.ask("orchestrator", "worker"), night.ask("orchestrator", "worker")
-    night.ask("orchestrator", "reviewer", due=7200)
+    night.ask("orchestrator", "reviewer", due=10800)
     found = project.json("status", "--check", code=5)["problems"]
     (overdue,) = [each["message"] for each in found if each["kind"] == "overdue"]
-    assert overdue.startswith('worker is 1m late with orchestrator\'s "do it" and 1 more')
+    assert overdue.startswith('worker is 1h late with orchestrator\'s "do it" and 1 more')
 
 
 @pytest.mark.parametrize(
@@ -132,7 +133,7 @@ def test_pause_and_resume_move_a_deadline_with_no_daemon(project, night):
     assert not project.json("status")["open"][0]["overdue"]
     project("resume", "worker")
     assert "overdue" not in project.problems()
-    night.clock.now += 3600 + 700
+    night.clock.now = time.time() + 700  # `resume` went by the real clock
     assert "overdue" in night.problems()
 
 
@@ -140,6 +141,7 @@ def test_a_rejected_answer_gets_a_new_deadline_and_a_cancelled_request_none(proj
     id = night.ask("orchestrator", "worker", due=60)
     night["worker"].reply(id, "done")
     project("reject", id, "-m", "no", "--as", "orchestrator")
+    night.clock.now = time.time()  # `reject` went by the real clock
     night.after(120)
     assert told(night) == ["orchestrator"]
     withdraw.cancel(night.store, night.office.chart, night["orchestrator"].actor, id)

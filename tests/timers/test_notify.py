@@ -25,7 +25,7 @@ class Watch(Night):
     def told(self, looks=3):
         for _ in range(looks):
             self.after(1)
-            until(lambda: not self.duty._command.busy)
+            until(lambda: not (self.duty._command.busy or self.duty._tmux.busy))
         lines = self.file.read_text().splitlines() if self.file.exists() else []
         self.file.write_text("")
         return [json.loads(line)["kind"] for line in lines]
