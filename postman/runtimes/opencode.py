@@ -24,12 +24,14 @@ def read(screen: Screen) -> Reading:
     footer = screen.filled(box.stop + 3)
     if screen.row(box.stop + 1)[margin:].startswith("Shell"):
         return Reading("not-ready")
-    text = screen.text(box, margin)
+    edge = _edge(screen, box)
+    rows = [row[:edge].rstrip() for row in screen.rows]
+    text = " ".join(rows[y][margin:].strip() for y in box).strip()
     empty = len(box) == 1 and screen.cursor_x == margin and (not text or text.startswith("Ask anything"))
     return at_composer(
         None if empty else text,
         working=found(r"esc (again to )?interrupt", footer),
-        failed=_failed(screen, box),
+        failed=_failed(screen, rows, box),
     )
 
 
@@ -47,10 +49,16 @@ def _composer(screen: Screen) -> range | None:
     return box if screen.row(foot)[bar : bar + 1] == "╹" and screen.cursor_y in box else None
 
 
-def _failed(screen: Screen, box: range) -> bool:
+def _edge(screen: Screen, box: range) -> int | None:
+    """Where the composer's foot ends. A wide pane has a sidebar beyond that, on the same rows."""
+    foot = re.search("╹▀+", screen.row(box.stop + 2))
+    return foot.end() if foot else None
+
+
+def _failed(screen: Screen, rows: list[str], box: range) -> bool:
     """The last turn's closing line has no duration, and the block above it has a bar of another colour."""
-    above = [y for y in range(box.start - 1) if screen.row(y).strip()]
-    if len(above) < 2 or not re.match(r" +▣ (?!.*(interrupted|\ds|\dms)( {3}|$))", screen.row(above[-1])):
+    above = [y for y in range(box.start - 1) if rows[y]]
+    if len(above) < 2 or not re.match(r" +▣ (?!.*(interrupted|\ds|\dms)( {3}|$))", rows[above[-1]]):
         return False
     bars = [[c.colour for c in screen.cells(y) if c.char == "┃"][:1] for y in (above[-2], box.start)]
     return bool(bars[0]) and bars[0] != bars[1]

@@ -39,6 +39,13 @@ def test_a_draft_is_read_out(cli):
     assert reading(f"{cli}/half-typed.txt").composer == "human draft"
 
 
+def test_opencodes_sidebar_hides_no_failure():
+    def with_sidebar(capture):
+        return "\n".join(row + " " * 84 + "[ ] a thing to do" for row in capture.split("\n"))
+
+    assert reading("opencode/api-error.txt", with_sidebar).state == "limited"
+
+
 @pytest.mark.parametrize("cli", RUNTIMES)
 def test_an_old_busy_marker_above_an_idle_prompt_is_ignored(cli):
     def with_marker(capture):
