@@ -10,17 +10,12 @@ import fcntl
 import os
 import termios
 import time
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from postman.panes.occupant import Occupant, look
 from postman.panes.screen import STANCE, View, capture
 from postman.panes.server import Server, literal, script
-from postman.runtimes.screen import Reading
-
-# Harmless in a shell, and with no word from a sender.
-MAIL = "You have mail. Read it with: postman pop"
-CARRY_ON = "Carry on. See what you owe with: postman whoami"
+from postman.runtimes.screen import CARRY_ON, MAIL, Reading
 
 SETTLE = 0.1  # agent CLIs take an Enter that closely follows fast input for a newline
 PATIENCE = 3.0
@@ -33,40 +28,35 @@ class Nudge(NamedTuple):
     pane: str
     pid: int  # of the pane's process, which tells it from a later server's pane with the same id
     prompt: str | None  # as `look` takes it
-    line: str = MAIL
+    mail: bool = True  # whether mail waits; otherwise the agent is told to carry on
     urgent: bool = False  # queue it during a turn, in a CLI where that is safe
-
-
-def is_ours(reading: Reading) -> bool:
-    """Whether the composer holds an earlier nudge and nothing else, however it was wrapped."""
-    return "".join(reading.composer.split()) in (MAIL.replace(" ", ""), CARRY_ON.replace(" ", ""))
 
 
 def is_clear(occupant: Occupant, urgent: bool = False) -> bool:
     reading, runtime = occupant
     if reading.working and not (urgent and runtime and runtime.submits_while_busy):
         return False
-    return reading.state in ("ready", "limited", "busy") or is_ours(reading)
+    return reading.state in ("ready", "limited", "busy")
 
 
 def send(server: Server, nudge: Nudge, patience: float = PATIENCE) -> Outcome:
     typist = _Typist(server, nudge, patience)
     if not typist.stays_clear():
         return "held"
-    if not is_ours(typist.occupant.reading):
+    if not typist.occupant.reading.holds_nudge:
         if hindrance := _hindrance(typist.view.tty):
             return hindrance
-        if not typist.paste(nudge.line, bracketed=True):
+        if not typist.paste(MAIL if nudge.mail else CARRY_ON, bracketed=True):
             return "held"
-        if not typist.wait(is_ours):
+        if not typist.wait(holds_nudge=True):
             return "no_echo"
     time.sleep(SETTLE)
-    if not typist.look() or not is_ours(typist.occupant.reading):
+    if not typist.look() or not typist.occupant.reading.holds_nudge:
         return "held"
     runtime = typist.occupant.runtime
     if not typist.paste(runtime.submit if runtime else "\r", bracketed=False):
         return "held"
-    return "submitted" if typist.wait(lambda reading: not is_ours(reading)) else "ignored"
+    return "submitted" if typist.wait(holds_nudge=False) else "ignored"
 
 
 class _Typist:
@@ -96,12 +86,12 @@ class _Typist:
                 return False
         return True
 
-    def wait(self, condition: Callable[[Reading], bool]) -> bool:
+    def wait(self, *, holds_nudge: bool) -> bool:
         deadline, pause = time.monotonic() + self.patience, 0.005
         while True:
             late = time.monotonic() > deadline
             self.look()
-            if (met := condition(self.occupant.reading)) or late:
+            if (met := self.occupant.reading.holds_nudge == holds_nudge) or late:
                 return met
             time.sleep(pause)
             pause = min(pause * 1.5, 0.25)

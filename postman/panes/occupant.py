@@ -10,7 +10,7 @@ from postman.panes import jobs
 from postman.panes.screen import View
 from postman.runtimes import known
 from postman.runtimes.runtime import Runtime
-from postman.runtimes.screen import Reading
+from postman.runtimes.screen import Reading, at_composer
 
 USUAL_PROMPT = r"^([\w.#@:()\[\]-]+ ?)?[>❯›»]+ ?$"
 BUSY = Reading("busy", working=True)
@@ -52,7 +52,7 @@ def look(view: View, prompt: str | None) -> Occupant:
 def read_plain(view: View, prompt: str) -> Reading:
     """The cursor's row is the prompt alone, the prompt and a draft, or the program's own output."""
     if draft := _after(prompt, view.line):  # first, as the last row of a long draft may look like a prompt
-        return Reading("draft", draft)
+        return at_composer(draft)
     screen = view.screen
     y = screen.cursor_y
     line = screen.row(y)
@@ -61,7 +61,7 @@ def read_plain(view: View, prompt: str) -> Reading:
         if not line or _cells(screen.row(y)) < view.width - 1:
             return BUSY
         line = screen.row(y).ljust(view.width) + line
-    return Reading("draft", draft) if draft else Reading("ready")
+    return at_composer(draft or None)
 
 
 def _cells(row: str) -> int:

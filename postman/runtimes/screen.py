@@ -9,15 +9,25 @@ from typing import Literal, NamedTuple
 
 State = Literal["ready", "busy", "draft", "dialog", "not-ready", "gone", "limited"]
 
+# The nudges: harmless in a shell, and with no word from a sender.
+MAIL = "You have mail. Read it with: postman pop"
+CARRY_ON = "Carry on. See what you owe with: postman whoami"
+
+# However they are wrapped, and however many: a CLI that stalls, or puts back what it had queued, joins them.
+_NUDGES = re.compile("({})+".format("|".join(re.escape(line.replace(" ", "")) for line in (MAIL, CARRY_ON))))
 _ESCAPE = re.compile(r"\x1b\[([0-9;:]*)m|\x1b\].*?(?:\x07|\x1b\\)|[\x0e\x0f]")
 
 
 class Reading(NamedTuple):
-    """`ready` and `limited` both mean an idle agent with an empty composer; `limited` after a failed turn."""
+    """`ready` and `limited` both mean an idle agent with no draft; `limited` after a failed turn."""
 
     state: State
-    composer: str = ""  # a draft's text, its rows joined by spaces
+    composer: str = ""  # a draft or a nudge, its rows joined by spaces
     working: bool = False  # a turn is running, which a draft does not rule out
+
+    @property
+    def holds_nudge(self) -> bool:
+        return bool(self.composer) and self.state != "draft"
 
 
 class Cell(NamedTuple):
@@ -75,11 +85,14 @@ class Screen:
         return " ".join(self.row(y)[indent:].strip() for y in rows).strip()
 
 
-def at_composer(draft: str | None, *, working: bool, failed: bool) -> Reading:
-    """The reading of a screen whose cursor is in the composer. `draft` is None when that is empty."""
-    if draft is not None:
-        return Reading("draft", draft, working)
-    return Reading("busy" if working else "limited" if failed else "ready", working=working)
+def at_composer(text: str | None, *, working: bool = False, failed: bool = False) -> Reading:
+    """The reading of a screen whose cursor is in the composer. `text` is None when that is empty.
+
+    A nudge that was never submitted may stay there all night, so it changes no state.
+    """
+    if text is not None and not _NUDGES.fullmatch("".join(text.split())):
+        return Reading("draft", text, working)
+    return Reading("busy" if working else "limited" if failed else "ready", text or "", working)
 
 
 def found(pattern: str, rows: list[str]) -> bool:

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from postman.daemon.waking import backlog
 from postman.mail import slots
 from postman.panes.occupant import look
 from postman.panes.screen import capture
@@ -55,7 +56,10 @@ class Team:
         return said
 
     def settle(self, name="worker"):
-        """Wait until it is idle. Codex asks once about the hooks, and here the test is the person."""
+        """Wait until it is idle at an empty composer.
+
+        The test is the person: it answers Codex about the hooks, and deletes a nudge that a turn overtook.
+        """
 
         def idle():
             if "Hooks need review" in self.screen(name):
@@ -66,9 +70,16 @@ class Team:
                 if "Hooks need review" in self.screen(name):
                     self.keys("Enter", name=name)
                 self.wait(lambda: "Hooks need review" not in self.screen(name))
-            return self.reading(name).state == "ready" and self.state(name) == "idle"
+            reading = self.reading(name)
+            if reading.holds_nudge and not reading.working and not self.is_due(name):
+                self.keys("C-u", name=name)
+            return reading == Reading("ready") and self.state(name) == "idle"
 
         self.wait(idle, f"{name} to be idle")
+
+    def is_due(self, name):
+        store, address = self.office.store, parse(name, "main")
+        return members.get(store, address).carry_on or backlog.loud(store, address.whole)
 
     def resize(self, width, height, name="worker"):
         if self.tmux("display-message", "-p", "-t", self.pane(name), "#{window_panes}") != "1":

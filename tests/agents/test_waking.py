@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from postman.mail import message
-from postman.panes.nudge import MAIL
+from postman.runtimes.screen import MAIL
 from tests.agents.team import QUIT, WITNESS
 
 
@@ -48,6 +48,18 @@ def test_a_request_is_announced_popped_and_answered_idle_busy_and_after_a_resize
     team.resize(80, 24)
     team.wake(busy=True)
     assert team.office.status().open_count == 0
+
+
+def test_a_nudge_that_a_turn_overtook_keeps_no_later_mail_out(team, cli):
+    team.solo(cli)
+    team.prompt("HOLD<<>>")
+    team.hears("HOLD<<>>")
+    team.wait(lambda: team.reading().state == "busy", "a busy screen")
+    team.draft(MAIL)
+    team.model.released.set()
+    team.wait(lambda: team.reading() == ("ready", MAIL, False) and team.state() == "idle", "the turn's end")
+    team.answered(team.request())
+    team.settle()
 
 
 def test_no_key_reaches_a_permission_dialog_a_draft_shell_mode_or_the_shell(team, cli):

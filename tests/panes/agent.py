@@ -69,6 +69,10 @@ while True:
     elif select.select([0], [], [], 0 if ordered else 0.03)[0]:
         keys = os.read(0, 4096) or sys.exit()
         log("keys", keys)
+        if "overtakes" in quirks:  # a hook starts a turn just as the keys arrive
+            quirks.remove("overtakes")
+            text += keys.decode()
+            obey("busy")
         for key in keys.decode() if mode == "idle" else "":
             if key != "\r":
                 text, typed_at = text + key, time.monotonic()

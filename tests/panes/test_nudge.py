@@ -9,12 +9,12 @@ import pytest
 
 from postman.panes import nudge
 from postman.panes.jobs import takes_commands
-from postman.panes.nudge import MAIL, Nudge
+from postman.panes.nudge import Nudge
 from postman.panes.occupant import USUAL_PROMPT, look, read_plain
 from postman.panes.screen import View, capture
 from postman.panes.server import Server
 from postman.runtimes.known import RUNTIMES
-from postman.runtimes.screen import Screen
+from postman.runtimes.screen import MAIL, Screen
 from tests.panes.stand_in import StandIn
 from tests.waiting import until
 
@@ -61,11 +61,12 @@ def test_a_dialog_that_opens_after_the_echo_gets_no_enter(tmux, agent, monkeypat
     assert agent.keys == MAIL
 
 
-def test_half_a_sentence_is_neither_changed_nor_submitted(tmux, agent):
-    tmux("send-keys", "-t", agent.pane, "-l", "see a >")
-    shows(tmux, agent.pane, "see a >")
+@pytest.mark.parametrize("draft", ["see a >", f"{MAIL} --all", f"not {MAIL}"])
+def test_half_a_sentence_is_neither_changed_nor_submitted(tmux, agent, draft):
+    tmux("send-keys", "-t", agent.pane, "-l", draft)
+    shows(tmux, agent.pane, draft)
     assert send(tmux, agent.pane) == "held"
-    assert agent.keys == "see a >"
+    assert agent.keys == draft
 
 
 def test_nothing_is_typed_in_copy_mode(tmux, agent):

@@ -6,7 +6,7 @@ from math import inf
 from postman.chart.model import Profile
 from postman.daemon.waking.pace import Pace
 from postman.office.teams.opening import is_launching
-from postman.panes import jobs, nudge
+from postman.panes import jobs
 from postman.panes.occupant import Occupant, look
 from postman.panes.roster import Pane
 from postman.panes.screen import View
@@ -98,7 +98,7 @@ class Seat:
             return self._unread_state(now)
         if reading.working:
             return "working", ""
-        if reading.state == "draft" and not nudge.is_ours(reading):
+        if reading.state == "draft":
             return "typing", ""
         return "limited" if reading.state == "limited" else "idle", "in copy mode" if self.held else ""
 

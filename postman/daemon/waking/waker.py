@@ -152,14 +152,12 @@ class Waker:
 
     def _nudge(self, seat: Seat, mail: Sequence[Message], now: float) -> None:
         reading, runtime = seat.occupant
-        idle = reading.state in ("ready", "draft") and not reading.working and not nudge.is_ours(reading)
+        idle = reading.state in ("ready", "draft") and not reading.working and not reading.holds_nudge
         urgent = any(message.urgent and message.announced_at is None for message in mail)
         if mail and runtime and idle and knock(self.store.folder, seat.address):
             self._record(Flight(seat, mail, "knocked"), now)
         elif not seat.held and nudge.is_clear(seat.occupant, urgent):
-            order = nudge.Nudge(
-                seat.pane.id, seat.pane.pid, seat.prompt, nudge.MAIL if mail else nudge.CARRY_ON, urgent
-            )
+            order = nudge.Nudge(seat.pane.id, seat.pane.pid, seat.prompt, bool(mail), urgent)
             self.flights[seat.address] = flight = Flight(seat, mail)
             threading.Thread(target=self._fly, args=(flight, order), daemon=True).start()
 

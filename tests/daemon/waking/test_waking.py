@@ -5,7 +5,7 @@ import pytest
 
 from postman.office.teams import opening
 from postman.panes import server
-from postman.panes.nudge import CARRY_ON, MAIL
+from postman.runtimes.screen import CARRY_ON, MAIL
 from postman.store import events
 from tests.panes.stand_in import StandIn
 from tests.waiting import until
@@ -319,6 +319,30 @@ def test_a_limited_agent_is_tried_every_fifteen_minutes_and_at_once_on_resume(ri
     assert claude.lines == [CARRY_ON]
     project("resume", "worker")
     rig.until(lambda: claude.lines == [CARRY_ON, MAIL])
+
+
+def test_a_nudge_that_a_turn_overtook_is_left_and_hides_no_limit(rig, claude):
+    claude.order("+overtakes")
+    rig.send()
+    rig.until(lambda: claude.keys and rig.row().state == "working")
+    rig.pop()
+    claude.order("idle")
+    rig.reaches("idle")
+    rig.settle(later=1000)
+    assert claude.keys == MAIL  # there is no mail to announce, and postman never erases
+    claude.order("+limited")
+    claude.order("idle")
+    rig.reaches("limited")
+    rig.settle(later=901)
+    until(lambda: claude.lines == [MAIL])
+
+
+def test_two_nudges_that_a_cli_has_put_back_in_its_composer_keep_no_mail_out(rig, tmux):
+    agent = rig.agent()
+    tmux("send-keys", "-t", agent.pane, "-l", MAIL + MAIL)
+    until(lambda: MAIL + MAIL in tmux.screen(agent.pane))
+    rig.send()
+    rig.until(lambda: agent.lines == [MAIL + MAIL])
 
 
 def test_an_agent_that_was_killed_leaves_a_screen_that_is_not_believed(rig, claude, tmux):
