@@ -89,6 +89,22 @@ def test_an_agent_that_waits_is_blocked_or_has_answered_may_stop(project, hook, 
     assert hook("Stop") == {}
 
 
+def test_an_answer_that_lands_while_a_turn_ends_does_not_make_the_agent_late(project, hook, monkeypatch):
+    request(project)
+    project.office("worker").pop()
+    [awaited] = project.office("worker").send("reviewer", "Check", reply_required=True).ids
+
+    def nothing_yet(*_):
+        monkeypatch.setattr(turn.inbox, "waiting", waiting)
+        project.office("reviewer").reply(awaited, "Fine")
+        return []
+
+    waiting = turn.inbox.waiting
+    monkeypatch.setattr(turn.inbox, "waiting", nothing_yet)
+    assert hook("Stop") == {}
+    assert "You have mail" in hook("Stop")["reason"]
+
+
 def test_a_stream_of_mail_cannot_hold_one_turn_for_ever(project, hook):
     held = []
     for number in range(turn.PUSHES_PER_TURN + 2):

@@ -128,7 +128,8 @@ class _Turn:
         # opencode reports a turn's end once it shows as idle, when the daemon may be typing its own nudge.
         if self.call.agent == "opencode" and self.unread() and locks.held(self.store.folder, locks.DAEMON):
             return ""
-        if reason := charted or self.unread_mail() or self.unanswered():
+        awaits = tallies.of(self.store, self.me).awaits  # before the inbox, as the answer may land meanwhile
+        if reason := charted or self.unread_mail() or ("" if awaits else self.unanswered()):
             self.push("turn", PUSHES_PER_TURN)
         return reason
 
@@ -140,8 +141,6 @@ class _Turn:
         return f"You have mail ({counted(len(unread), 'message')}). {READ_IT}"
 
     def unanswered(self) -> str:
-        if tallies.of(self.store, self.me).awaits:
-            return ""
         for slot in slots.owed(self.store, self.me, 20):
             if slot.stage == "read" and self.push(f"owed {slot.id}", PUSHES_PER_MESSAGE):
                 return (
