@@ -3,11 +3,14 @@ import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from postman.daemon import control
 from postman.runtimes import NAMES
+from postman.store import sessions
+from postman.store.address import parse
 
 COMPACT = {"claude": "/compact", "codex": "/compact", "gemini": "/compress", "opencode": "/compact"}
 # The real daemon, with a quarter of an hour made a few seconds.
@@ -29,6 +32,14 @@ def entangle(team, cli):
 def next_request(team, text):
     team.prompt(text)
     return team.hears(text).everything
+
+
+def remember_the_heron(team):
+    """A CLI saves its conversation a little after it shows it. opencode names no transcript."""
+    next_request(team, "Remember the heron")
+    team.settle()
+    if transcript := sessions.get(team.office.store, parse("worker", "main")).transcript:
+        team.wait(lambda: Path(transcript).exists() and b"the heron" in Path(transcript).read_bytes())
 
 
 def first_request_after_up(team, *flags):
@@ -59,8 +70,7 @@ def test_after_compaction_the_agent_has_its_role_and_what_it_owes_and_awaits(tea
 
 def test_after_tmux_is_killed_up_resumes_the_conversation_unless_fresh(team, cli):
     briefing = entangle(team, cli)
-    next_request(team, "Remember the heron")
-    team.settle()
+    remember_the_heron(team)
     team.tmux("kill-server")
     team.wait(lambda: team.state() == "no_pane")
     context = first_request_after_up(team)
@@ -75,8 +85,7 @@ def test_after_tmux_is_killed_up_resumes_the_conversation_unless_fresh(team, cli
 @pytest.mark.parametrize("cli", ["claude", "codex"])
 def test_a_killed_agent_is_restarted_in_its_conversation(team, cli):
     team.solo(cli, "restart: true")
-    next_request(team, "Remember the heron")
-    team.settle()
+    remember_the_heron(team)
     os.killpg(int(team.tmux("display-message", "-p", "-t", team.pane(), "#{pane_pid}")), signal.SIGKILL)
     team.answered(team.request())
     assert "Remember the heron" in team.model.requests[-1].everything

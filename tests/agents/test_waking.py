@@ -65,7 +65,7 @@ def test_a_nudge_that_a_turn_overtook_keeps_no_later_mail_out(team, cli):
 def test_no_key_reaches_a_permission_dialog_a_draft_shell_mode_or_the_shell(team, cli):
     with_witness(team, cli)
     team.prompt("ASK<<postman run -- touch approved>>")
-    team.wait(lambda: team.state() == "needs_person", "a dialog")
+    team.wait(lambda: team.state() == "needs_person" and team.reading().state == "dialog", "a dialog")
     id = send_and_see_no_key(team)
     assert "needs_person" in team.project.problems()
     team.keys("Escape")

@@ -85,7 +85,9 @@ def test_a_nudge_does_not_spread_to_synchronised_panes(tmux, agent, tmp_path):
 
 def test_an_ignored_enter_is_reported_and_the_leftover_is_submitted_not_doubled(tmux, agent):
     agent.order("+deaf")
-    until(lambda: send(tmux, agent.pane, patience=0.2) == "ignored")
+    assert send(tmux, agent.pane, patience=0.2) in ("ignored", "no_echo")
+    shows(tmux, agent.pane, MAIL)  # however late
+    assert send(tmux, agent.pane, patience=0.2) == "ignored"
     agent.order("-deaf")
     assert send(tmux, agent.pane) == "submitted"
     until(lambda: agent.lines == [MAIL])

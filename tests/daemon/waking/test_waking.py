@@ -104,6 +104,8 @@ def test_an_ignored_enter_shows_in_status_and_the_next_nudge_does_not_fuse_with_
     agent = rig.agent("deaf")
     rig.waker.patience = 0.2
     rig.send(reply_required=True)
+    rig.until(lambda: agent.keys)
+    until(lambda: MAIL in rig.tmux.screen(agent.pane), "the echo, however late")
     rig.until(lambda: "submit key was ignored" in rig.problem("not_woken"), step=1)
     assert (rig.row().state, announced(rig)) == ("idle", [False])  # our own text is no draft
     agent.order("-deaf")
