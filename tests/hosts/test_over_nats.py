@@ -1,15 +1,19 @@
 """Real daemons and a real server."""
 
 import asyncio
+import gc
 import os
 import random
 import signal
 import subprocess
+from contextlib import suppress
 
 import nats
 import pytest
 
 from postman.doors.relay import wire
+from postman.doors.relay.server import Server
+from postman.doors.relay.settings import Relay
 from postman.doors.relay.wire import Batch, Item, Mail
 from tests.hosts.network import EDGES, EXAMPLE
 from tests.waiting import until
@@ -80,6 +84,29 @@ def test_send_works_while_the_server_is_down_and_status_says_what_waits(network)
     until(lambda: "relay_down" not in laptop.problems() and not laptop.queued())
 
 
+def test_a_connection_that_breaks_while_it_is_written_to_logs_no_traceback(network, caplog):
+    network.serve()
+
+    async def write_until_it_breaks():
+        server = Server(Relay([network.server.url]), "laptop")
+        await server.connect(lambda fault: None)
+        network.server.process.send_signal(signal.SIGSTOP)  # with bytes unread, its end is a reset
+        os.waitpid(network.server.process.pid, os.WUNTRACED)
+        await server.client.publish("postman.laptop.here", b"x")
+        while server.client.pending_data_size:
+            await asyncio.sleep(0)
+        network.server.kill()
+        with suppress(nats.errors.ConnectionClosedError):
+            while True:
+                await server.client.publish("postman.laptop.here", b"x")
+                await asyncio.sleep(0)
+        await server.close()
+
+    asyncio.run(write_until_it_breaks())
+    gc.collect()  # a task's exception is logged when the task is freed
+    assert "Traceback" not in caplog.text
+
+
 def test_the_server_holds_mail_for_hosts_that_are_never_up_together(network):
     laptop, builder = network.running("laptop", "builder")
     builder.stop()
@@ -94,10 +121,11 @@ def test_the_server_holds_mail_for_hosts_that_are_never_up_together(network):
 async def held(network, text):
     async with await nats.connect(network.server.url) as client:
         last = (await client.jetstream().stream_info("postman_builder")).state
-        return (
-            last.messages
-            and text in (await client.jetstream().get_msg("postman_builder", last.last_seq)).data
-        )
+        with suppress(nats.js.errors.NotFoundError):  # an acknowledgement has just removed it
+            return (
+                last.messages
+                and text in (await client.jetstream().get_msg("postman_builder", last.last_seq)).data
+            )
 
 
 def test_wiping_the_server_loses_nothing(network):

@@ -5,6 +5,7 @@ import os
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 from nats import errors
 from nats.aio.client import Client
@@ -50,6 +51,7 @@ class Server:
                 on_fault(self.client.last_error or errors.ConnectionClosedError())
 
         connected = False
+        asyncio.get_running_loop().set_exception_handler(_log_unless_reset)
         await self.client.connect(
             self.relay.urls,
             name=f"postman {self.here}",
@@ -159,3 +161,12 @@ class Server:
     async def close(self) -> None:
         with suppress(errors.Error, OSError):
             await asyncio.wait_for(self.client.close(), 2)
+
+
+def _log_unless_reset(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """At a reset with bytes still to write, one of nats-py's tasks raises and the others are left pending.
+
+    That is no news: the next publish finds the connection closed.
+    """
+    if "exception" in context and not isinstance(context["exception"], OSError):
+        loop.default_exception_handler(context)
