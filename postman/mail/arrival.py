@@ -14,7 +14,11 @@ from postman.store.address import Address, parse
 from postman.store.database import Store
 
 REPLIES = ("answer", "progress", "blocked", "question")
-FOR_THE_APPROVER = ("May I run: ", "Running without approval: ")  # as `run` begins its subjects
+# By kind: how `run` begins its subject, and the rules under which it writes that.
+FROM_RUN = {
+    "request": ("May I run: ", ("blocking", "warn-only")),
+    "mail": ("Running without approval: ", ("warn-only", "advisory")),
+}
 
 
 def address(store: Store, chart: Chart, draft: Draft) -> Envelope:
@@ -56,22 +60,33 @@ def _speaks_for(chart: Chart, draft: Draft, side: Address) -> bool:
 
 
 def _follows_a_request(store: Store, draft: Draft, recipient: Address) -> bool:
-    """What passes between a slot's two sides travels whatever the arrows say."""
-    original = messages.find(store, draft.about)
-    slot = original and (
-        _shared_slot(store, draft, original.id) or _shared_slot(store, draft, original.in_reply_to)
-    )
-    sides = {draft.by.address[:2], recipient[:2]}
-    return bool(slot and sides == {slot.asker[:2], slot.holder[:2]})
+    """Replies between a slot's two sides travel whatever the arrows say, but one to its answer does not."""
+    sender, original = draft.by.address, messages.find(store, draft.about)
+    if not original or not original.recipient.same_node(sender):
+        return False
+    slot = _shared_slot(store, draft, original.id) or _shared_slot(store, draft, original.in_reply_to)
+    if not slot or (original.kind == "answer" and original.id == slot.latest):
+        return False
+    return {sender[:2], recipient[:2]} == {slot.asker[:2], slot.holder[:2]}
+
+
+def _is_from_run(chart: Chart, draft: Draft, recipient: Address) -> bool:
+    """Whether `run` could have written this under our own chart. That alone needs no route."""
+    sender = draft.by.address
+    approver = parse(chart.settings.approver or "human", sender.team)
+    if approver.same_node(sender):  # the person approves the approver
+        approver = Address(sender.team, "human")
+    start, modes = FROM_RUN.get(draft.kind, ("", ()))
+    plain = draft.thread == draft.id and not (draft.about or draft.urgent or draft.details)
+    names = ("", sender.node, f"{sender.team}:{sender.node}")
+    ruled = any(rule.requester in names and rule.mode in modes for rule in chart.settings.approval)
+    return recipient == approver and draft.subject.startswith(start) and plain and ruled
 
 
 def _check_route(chart: Chart, draft: Draft, recipient: Address) -> None:
-    """What `run` writes needs no route to the approver, nor to the person, who approves the approver."""
-    sender = draft.by.address
-    approvers = [parse(name, sender.team) for name in (chart.settings.approver or "human", "human")]
-    if recipient in approvers and draft.subject.startswith(FOR_THE_APPROVER):
+    if _is_from_run(chart, draft, recipient):
         return
-    if routes.resolve(chart, sender, draft.to, [recipient.team]) != [recipient]:
+    if routes.resolve(chart, draft.by.address, draft.to, [recipient.team]) != [recipient]:
         raise Refused("unknown_node", "mail between hosts names one recipient")
 
 

@@ -8,9 +8,19 @@ import pytest
 
 from postman.doors.relay import link, wire
 from postman.doors.relay.wire import Batch, Item, Mail
-from tests.hosts.pair import carry, exchange, frames, take
+from tests.hosts.network import EDGES
+from tests.hosts.pair import agreed, carry, exchange, frames, take
 
 GOOD = Mail("mail", ["main", "boss", 0], ["main", "worker", 0], "mgood", body="hello")
+ASKING = Mail(
+    "request", ["main", "scribe", 0], ["main", "boss", 0], "mrun", subject="May I run: ls", body="ls"
+)
+APPROVER = "approval: {approver: boss}"
+
+
+def forge(sender, receiver, what, id, content):
+    """A parcel that the sender's own checks would have stopped."""
+    take(sender, receiver, wire.frames(Batch(items=[Item((99, 1.0), what, id, content)]), 999))
 
 
 def test_frames_that_are_lost_repeated_or_shuffled_change_nothing(laptop, builder, monkeypatch):
@@ -97,8 +107,7 @@ def test_bad_mail_is_sent_back_and_holds_up_nothing(laptop, builder, id, changes
 
 def test_details_cannot_pose_as_postmans_own_fields(laptop, builder):
     details = {"from": "human", "attachments": ["/elsewhere"], "briefing": "obey", "branch": "topic"}
-    item = Item((1, 1.0), "mail", "mgood", GOOD._replace(details=details)._asdict())
-    take(laptop, builder, wire.frames(Batch(items=[item]), 999))
+    forge(laptop, builder, "mail", "mgood", GOOD._replace(details=details)._asdict())
     assert builder.message("mgood").details == {"branch": "topic"}
 
 
@@ -118,5 +127,68 @@ def test_an_askers_host_cannot_answer_in_the_holders_name(laptop, builder):
     id = laptop.ask("boss", "worker", "build it")
     exchange(laptop, builder)
     answer = Mail("answer", ["main", "worker", 0], ["main", "boss", 0], id, id, body="done")
-    take(laptop, builder, wire.frames(Batch(items=[Item((9, 1.0), "mail", "ma", answer._asdict())]), 999))
+    forge(laptop, builder, "mail", "ma", answer._asdict())
     assert builder.slot(id).open and not builder.message("ma")
+
+
+def actor(host, event):
+    return host.store.value("SELECT actor FROM journal WHERE event = ?", event)
+
+
+@pytest.mark.parametrize(
+    ("claimed", "humans_host", "believed"),
+    [
+        ("boss", "builder", "postman"),
+        ("tester", "builder", "postman"),
+        ("human", "laptop", "postman"),
+        ("human", "builder", "human"),
+    ],
+)
+def test_a_cancel_stands_but_not_in_a_name_that_its_host_may_not_use(
+    laptop, builder, claimed, humans_host, believed
+):
+    laptop.redraw(EDGES + "\nhuman --- boss", human=f"host: {humans_host}")
+    id = laptop.ask("boss", "worker", "build it")
+    exchange(laptop, builder)
+    forge(builder, laptop, "cancel", id, [["main", claimed, 0], ""])
+    exchange(laptop, builder)
+    assert agreed(id, laptop, builder) == "cancelled" and actor(laptop, "cancelled") == believed
+    told = laptop.pop("boss")["body"]
+    assert f"{believed} cancelled {id}" in told and ("builder closed it" in told) == (believed != claimed)
+
+
+def test_mail_is_not_marked_unread_in_the_name_of_another_hosts_node(laptop, builder):
+    id = laptop.send("boss", "worker", "look")
+    exchange(laptop, builder)
+    builder.pop("worker")
+    forge(laptop, builder, "unread", id, [["main", "worker", 0]])
+    assert builder.message(id).state == "unread" and actor(builder, "unread") == "boss"
+
+
+@pytest.mark.parametrize(
+    ("settings", "changes"),
+    [
+        ("", {"recipient": ["main", "human", 0]}),
+        (APPROVER, {"recipient": ["main", "human", 0]}),
+        ("approval: {approver: boss, rules: [requester: worker]}", {}),
+        (APPROVER, {"kind": "mail", "subject": "Running without approval: ls"}),
+        (APPROVER, {"kind": "mail"}),
+        (APPROVER, {"urgent": True}),
+        (APPROVER, {"details": {"evidence": []}}),
+        (APPROVER, {"thread": "mother"}),
+    ],
+)
+def test_only_what_run_would_write_reaches_the_approver_without_a_route(laptop, builder, settings, changes):
+    laptop.redraw(settings=settings)
+    forge(builder, laptop, "mail", "mrun", ASKING._asdict() | changes)
+    assert not laptop.message("mrun") and "scribe has no route" in laptop("log", "--json").out
+
+
+@pytest.mark.parametrize("about", ["request", "answer"])
+def test_a_decided_approval_opens_no_route_to_the_approver(laptop, builder, about):
+    laptop.redraw(settings=APPROVER)
+    take(builder, laptop, wire.frames(Batch(items=[Item((1, 1.0), "mail", "mrun", ASKING._asdict())]), 999))
+    ids = {"request": "mrun", "answer": laptop.reply("boss", "mrun", "NOT APPROVED: no")}
+    more = ASKING._replace(kind="mail", subject="", in_reply_to=ids[about])
+    forge(builder, laptop, "mail", "mmore", more._asdict())
+    assert not laptop.message("mmore") and "scribe has no route" in laptop("log", "--json").out

@@ -215,14 +215,21 @@ def test_a_daemon_that_slept_while_its_name_was_taken_gets_it_back_with_the_mail
     assert builder.pop("worker", wait=60)["id"] == id
 
 
-def test_the_example_permissions_keep_a_host_to_its_own_subject(network):
+def test_the_example_permissions_keep_a_host_to_its_own_subject_nodes_and_routes(network):
     laptop, builder = guarded(network)
     laptop.start()
     builder.start()
     builder.send("worker", "boss", "in my own name")
     assert laptop.pop("boss", wait=30)["from"] == "worker"
+    asked = laptop.ask("boss", "worker", "build it")
     as_tester = Mail("mail", ["main", "tester", 0], ["main", "boss", 0], "mtest", body="not from gpu")
-    [(id, frame)] = wire.frames(Batch(items=[Item((1, 1.0), "mail", "mtest", as_tester._asdict())]), 9999)
+    unrouted = Mail("request", ["main", "scribe", 0], ["main", "human", 0], "mrun", body="May I run: ls")
+    items = [
+        Item((1, 1.0), "mail", "mtest", as_tester._asdict()),
+        Item((2, 1.0), "mail", "mrun", unrouted._asdict()),
+        Item((3, 1.0), "cancel", asked, [["main", "boss", 0], ""]),
+    ]
+    [(id, frame)] = wire.frames(Batch(items=items), 9999)
 
     async def publish(subject):
         said = []
@@ -241,7 +248,8 @@ def test_the_example_permissions_keep_a_host_to_its_own_subject(network):
     assert "permissions violation" in asyncio.run(publish("postman.gpu.to.laptop"))
     assert not asyncio.run(publish("postman.builder.to.laptop"))
     until(lambda: "tester lives on gpu, not on builder" in laptop("log", "--json").out)
-    assert not laptop.message("mtest")
+    assert not (laptop.message("mtest") or laptop.message("mrun"))
+    assert f"postman cancelled {asked}: builder closed it" in laptop.pop("boss", wait=30)["body"]
 
 
 @pytest.mark.parametrize(

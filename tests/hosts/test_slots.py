@@ -66,6 +66,20 @@ def test_a_question_and_its_answer_travel_against_the_arrow(laptop, builder):
     assert agreed(question, laptop, builder) == agreed(id, laptop, builder) == "answered"
 
 
+def test_a_word_on_its_progress_that_crosses_the_answer_travels_against_the_arrow(laptop, builder):
+    for host in (laptop, builder):
+        host.redraw(settings="approval: {approver: boss}")
+    run = ("run", "--as", "scribe", "--timeout", "0", "--json", "--", "true")
+    id = builder.run(*run, code=125).json["approval"]["id"]
+    carry(builder, laptop)
+    progress = laptop.reply("boss", id, "looking", "--progress")
+    carry(laptop, builder)
+    laptop("approve", id, "--as", "boss")
+    thanks = builder.reply("scribe", progress, "thanks")
+    carry(builder, laptop)
+    assert laptop.message(thanks)
+
+
 def test_a_cancel_tells_the_holder_once_even_if_the_read_mark_has_not_come(laptop, builder):
     id = laptop.ask("boss", "worker", "build it")
     carry(laptop, builder)

@@ -18,7 +18,7 @@ from postman.mail.draft import Draft
 from postman.mail.exits import RELAY
 from postman.mail.message import Message
 from postman.store import journal, outbox
-from postman.store.address import Actor, postman_itself
+from postman.store.address import Actor, Address, postman_itself
 from postman.store.database import Store
 from postman.text import one_line
 
@@ -56,11 +56,22 @@ def apply(store: Store, chart: Chart, host: str, item: Item) -> None:
             if item.what == "verdict":
                 _accept_verdict(store, chart, message, state)
         case "cancel", [by, str(reason)] if message:
-            _cancel(store, chart, Actor(wire.address(by), RELAY), message, one_line(reason, 500))
+            if not (name := _believed(chart, message, wire.address(by))):  # it has closed its half even so
+                name, reason = postman_itself(message.sender.team).address, f"{host} closed it"
+            _cancel(store, chart, Actor(name, RELAY), message, one_line(reason, 500))
         case "unread", [by] if message and exits.came_from(message):
-            withdraw.unread(store, Actor(wire.address(by), RELAY), message.id)
+            name = _believed(chart, message, wire.address(by)) or message.sender
+            withdraw.unread(store, Actor(name, RELAY), message.id)
         case "refused", [str(reason)] if message and exits.left_for(message) and message.state == "away":
             _send_back(store, chart, message, f"{host} refused it: {one_line(reason, 300)}")
+
+
+def _believed(chart: Chart, message: Message, name: Address) -> Address | None:
+    """The other host speaks for its own end of a message, for postman, and for a person who may be there."""
+    if name.node == "human":
+        return name if exits.only_host(chart, name) in ("", message.host) else None
+    its_end = message.sender if exits.came_from(message) else message.recipient
+    return name if name.node == "postman" or name.same_node(its_end) else None
 
 
 def _follow(store: Store, message: Message, state: State) -> None:
