@@ -2,6 +2,7 @@
 
 from postman.daemon.duties import Duty
 from postman.mail import exits
+from postman.office import host_name
 from postman.office.health import hosts
 
 
@@ -13,10 +14,7 @@ class HostName(Duty):
             # A twin would run the host's cron jobs again, and win its mail whenever the other lost its link.
             if refusal := hosts.refusal(self.store):
                 raise SystemExit(refusal.message)
-            # A shell may lack POSTMAN_HOST, and a hostname may change.
-            name = exits.this_host(self.store)
-            if not self.store.recall("host") and name in exits.hosts(self.office.chart):
-                self.store.remember("host", name)
+            host_name.write_down(self.office)
         return float("inf")
 
 
