@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import socket
 import subprocess
 import sys
 import tomllib
@@ -55,9 +56,15 @@ def new_project(project):
 
 
 @pages_with("sh")
-def test_a_pages_commands_run_as_written(page, new_project):
+def test_a_pages_commands_run_as_written(page, new_project, tmux):
     script = "\n".join(block for block in blocks(page, "sh") if not SETTING_UP.fullmatch(block))
-    done = subprocess.run(["sh", "-exc", script], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    # A server that is ending with its last session turns away a client that comes at that instant.
+    tmux("start-server", ";", "set-option", "-s", "exit-empty", "off")
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        script = re.sub(r"127\.0\.0\.1:\d+", f"127.0.0.1:{own.getsockname()[1]}", script)
+        done = subprocess.run(
+            ["sh", "-exc", script], stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
     assert done.returncode == 0, done.stderr
 
 
