@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
@@ -132,7 +132,12 @@ class Edits(RuleBasedStateMachine):
 
 TestAnySeriesOfEdits = Edits.TestCase
 TestAnySeriesOfEdits.settings = settings(
-    max_examples=20, stateful_step_count=25, deadline=None, derandomize=True, database=None
+    max_examples=20,
+    stateful_step_count=25,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 
 

@@ -3,6 +3,7 @@ import html
 import os
 import re
 import time
+from contextlib import asynccontextmanager
 from functools import wraps
 from xml.etree import ElementTree
 
@@ -28,10 +29,15 @@ def piloted(test):
     return run
 
 
-def top(project, size=(100, 24)):
+@asynccontextmanager
+async def top(project, size=(100, 24)):
     app = Top(Desk(project.office("human"), "human"))
     app.NOTIFICATION_TIMEOUT = 600  # so that a slow machine misses none
-    return app.run_test(size=size, notifications=True)
+    async with app.run_test(size=size, notifications=True) as pilot:
+        yield pilot
+        # A real quit does this first. `run_test` leaves them to look for widgets that it is taking away.
+        app.workers.cancel_all()
+        await pilot.pause()
 
 
 def screen(pilot):
@@ -233,7 +239,7 @@ def test_in_tmux_it_fits_japanese_names_and_jumps_to_a_pane(project, tmux):
     pane = tmux.pane("top", f"{POSTMAN} top; echo ended $?; sh", cwd=project.path)
     tmux("select-window", "-t", pane)
     until(lambda: "障害の原因を調べてください" in tmux.screen(pane), lambda: tmux.screen(pane))
-    assert "└─ 作業者" in tmux.screen(pane)
+    until(lambda: "└─ 作業者" in tmux.screen(pane), lambda: tmux.screen(pane))
     tmux("send-keys", "-t", pane, "p")
     until(lambda: tmux("display", "-p", "-t", "work:", "#{pane_id}") == agent, lambda: tmux.screen(pane))
     tmux("send-keys", "-t", pane, "q")

@@ -7,6 +7,7 @@ import pytest
 
 from postman.chart.yaml_text import split_front_matter
 from tests.project import TEAM
+from tests.waiting import until
 
 
 @pytest.fixture
@@ -183,7 +184,7 @@ def test_skills_outside_a_project_join_the_briefing_once_trusted(project):
 
 
 def test_the_busy_verbs_import_nothing_slow(project, asked):
-    project("status")  # so that the chart is cached
+    until(lambda: project.office()._loaded.fingerprint, "the chart to be cached")
     script = f"""
 import sys
 before = set(sys.modules)

@@ -13,9 +13,11 @@ def spin(*_):
         pass
 
 
-@pytest.mark.parametrize(("parser", "fault"), [(spin, run.Hang), (lambda *_: [][0], IndexError)])
-def test_the_fuzzer_notices_a_hang_and_a_traceback(monkeypatch, parser, fault):
+@pytest.mark.parametrize(
+    ("parser", "patience", "fault"), [(spin, 0.05, run.Hang), (lambda *_: [][0], run.HANG, IndexError)]
+)
+def test_the_fuzzer_notices_a_hang_and_a_traceback(monkeypatch, parser, patience, fault):
     monkeypatch.setitem(run.PARSERS, "faulty", (parser, "text"))
-    monkeypatch.setattr(run, "HANG", 0.05)
+    monkeypatch.setattr(run, "HANG", patience)
     _, [(_, found)] = run.fuzz("faulty", seed=0, more=lambda count: count < 1)
     assert isinstance(found, fault)

@@ -65,6 +65,7 @@ def test_a_missing_extra_is_one_line_with_the_install_command(stranger):
     assert len(printed.splitlines()) == 1 and "[mcp]" in printed
 
 
+@pytest.mark.timeout(3600)  # it holds a whole `make test`
 @pytest.mark.parametrize("tools", ["oldest", "newest"])
 def test_the_readmes_two_commands_work_in_a_fresh_clone(stranger, tools):
     printed = stranger(tools, "git", "cd clone\nmake demo\nmake test")

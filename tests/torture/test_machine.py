@@ -3,7 +3,8 @@
 import os
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 from tests.waiting import until
 
@@ -23,6 +24,11 @@ def bodies(project, *flags):
     return [letter["body"] for letter in project.json("pop", "--as", "worker", "--all", *flags)["messages"]]
 
 
+def has_the_store_open(pid):
+    with suppress(FileNotFoundError):  # a process that is starting closes files as fast as they are listed
+        return any("store.db" in os.readlink(each) for each in Path(f"/proc/{pid}/fd").iterdir())
+
+
 def test_a_full_disk_is_exit_1_and_loses_nothing_that_was_accepted(project):
     done = in_namespace("""
         mkdir disk; mount -t tmpfs -o size=3m tmpfs disk
@@ -30,6 +36,7 @@ def test_a_full_disk_is_exit_1_and_loses_nothing_that_was_accepted(project):
         $SEND -m first >/dev/null && echo first
         postman start >/dev/null
         trap 'postman stop >/dev/null' EXIT
+        until postman log --json | grep daemon_started >/dev/null; do sleep 0.05; done
         cat /dev/zero > disk/filler || true
         for n in $(seq 20); do
             if $SEND -m "full $n" >/dev/null; then echo "full $n"; else test $? = 1; fi
@@ -65,15 +72,12 @@ def test_a_read_only_store_can_be_read_and_refuses_writes_by_name(project):
 def test_a_held_lock_delays_a_send_or_fails_it_by_name_and_never_blocks_status(project):
     project(*SEND, "-m", "before")
     pid = project.start_daemon()
+    until(lambda: "daemon_started" in project("log", "--json").out)
     with project.office().store.transaction():
         assert project.json("status")["open_count"] == 1
         assert "locked by another process" in project.run(*SEND, "-m", "too long", code=1).err
         patient = project.spawn(*SEND, "-m", "patient")
-        until(
-            lambda: any(
-                "store.db" in os.path.realpath(each) for each in os.scandir(f"/proc/{patient.pid}/fd")
-            )
-        )
+        until(lambda: has_the_store_open(patient.pid))
     assert patient.wait() == 0
     assert bodies(project) == ["before", "patient"]
     assert project.json("status")["daemon"]["pid"] == pid
