@@ -1,5 +1,6 @@
 import pytest
 
+from postman.doors.desk import Desk
 from tests.doors.callers import TOKENS, Doors
 from tests.doors.serving import Recorder
 
@@ -26,3 +27,18 @@ def doors(project, monkeypatch):
     made = Doors(project)
     yield made
     made.close()
+
+
+@pytest.fixture
+def on_waking(monkeypatch):
+    """Takes a step to run once, just after a door in this process has seen what it was waiting for."""
+    steps, until = [], Desk.until
+
+    async def watched(desk, look, timeout):
+        seen = await until(desk, look, timeout)
+        if seen and steps:
+            steps.pop()()
+        return seen
+
+    monkeypatch.setattr(Desk, "until", watched)
+    return steps.append

@@ -8,6 +8,7 @@ from a2a.client import A2AClientError
 from a2a.types import TaskState
 from a2a.utils.errors import TaskNotCancelableError
 
+from postman.mail import withdraw
 from tests.doors import serving
 from tests.doors.callers import bearer, request, sent
 from tests.project import TEAM
@@ -80,6 +81,41 @@ def test_an_answer_that_beats_the_stream_is_streamed_like_any_other(doors, proje
     assert progress.status_update.status.message.parts[0].text == "Halfway"
     assert artifact.artifact_update.artifact.parts[0].text == "Done"
     assert last.status_update.status.state == TaskState.TASK_STATE_COMPLETED
+
+
+def test_a_stream_starts_before_an_early_read_and_skips_no_reply_that_was_overtaken(doors, project):
+    doors.draw().serve("a2a")
+    messenger, human = project.office("messenger"), project.office("human")
+    id = doors.task("Job", messageId="once")["id"]
+    doors.take()
+
+    async def send_again():
+        async with doors.a2a(streaming=True) as client:
+            stream = client.send_message(request("Job", "once"))
+            assert (await anext(stream)).task.status.state == TaskState.TASK_STATE_SUBMITTED
+            assert (await anext(stream)).status_update.status.state == TaskState.TASK_STATE_WORKING
+            with messenger.store.transaction():
+                messenger.reply(id, "BLOCKED: no key")
+                messenger.reply(id, "Found it", progress=True)
+                withdraw.cancel(messenger.store, messenger.chart, human.actor, id)
+            return [each.status_update.status async for each in stream]
+
+    assert [(each.state, each.message.parts[0].text[:10]) for each in asyncio.run(send_again())] == [
+        (TaskState.TASK_STATE_INPUT_REQUIRED, "BLOCKED: n"),
+        (TaskState.TASK_STATE_WORKING, "Found it"),
+        (TaskState.TASK_STATE_CANCELED, "Cancelled:"),
+    ]
+
+
+def test_a_blocking_send_returns_the_task_as_it_was_when_it_stopped(doors, project, on_waking):
+    doors.draw().serve("a2a")
+    messenger = project.office("messenger")
+    id = doors.task(messageId="once")["id"]
+    messenger.reply(id, "BLOCKED: no key")
+    on_waking(lambda: messenger.reply(id, "Found it", progress=True))
+    task = doors.task(messageId="once", configuration={"returnImmediately": False})
+    assert (task["status"]["state"], len(task["history"])) == ("TASK_STATE_INPUT_REQUIRED", 2)
+    assert doors.state(id) == "WORKING"
 
 
 def test_subscribers_get_the_same_events_until_the_task_is_over(doors, project):

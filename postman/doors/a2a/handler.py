@@ -17,6 +17,7 @@ from postman.doors.desk import Desk
 from postman.doors.outsiders import for_outsiders
 from postman.errors import MachineFault, PostmanError
 from postman.mail import withdraw
+from postman.mail.slots import Slot
 from postman.office.office import Office
 from postman.store.address import Address
 
@@ -36,19 +37,21 @@ class Handler(RequestHandler):
         task = await self._accept(params, context)
         if params.configuration.return_immediately:
             return task
-        look = _as_caller(
-            context, lambda office: tasks.state(office.store, tasks.own(office, task.id)) in PAUSED
-        )
-        await self.desk.until(look, self.settings.timeout)
-        return await self._task(context, task.id, _history(params.configuration))
+        history = _history(params.configuration)
+
+        def paused(office: Office) -> types.Task | None:
+            slot = tasks.own(office, task.id)
+            return self._show(office, slot, history) if tasks.state(office.store, slot) in PAUSED else None
+
+        found = await self.desk.until(_as_caller(context, paused), self.settings.timeout)
+        return found or await self._task(context, task.id, history)
 
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: Context
     ) -> AsyncGenerator[Event]:
         task = await self._accept(params, context)
         history = _history(params.configuration)
-        watch = await self._do(context, lambda office: Watch(office, task.id, history))
-        await self._do(context, lambda office: watch.rewind(office, history))
+        watch = await self._do(context, lambda office: Watch(office, task.id, history, replay=True))
         async for event in self._stream(context, watch, PAUSED):
             yield event
 
@@ -158,12 +161,11 @@ class Handler(RequestHandler):
         await self._do(context, lambda office: tasks.mark_read(office, watch.slot))
 
     async def _task(self, context: Context, id: str, history: int | None) -> types.Task:
-        def show(office: Office) -> types.Task:
-            slot = tasks.own(office, id)
-            self.desk.do_later(lambda: tasks.mark_read(office, slot))
-            return tasks.task(office.store, slot, history)
+        return await self._do(context, lambda office: self._show(office, tasks.own(office, id), history))
 
-        return await self._do(context, show)
+    def _show(self, office: Office, slot: Slot, history: int | None) -> types.Task:
+        self.desk.do_later(lambda: tasks.mark_read(office, slot))
+        return tasks.task(office.store, slot, history)
 
     async def _webhooks(self, context: Context, id: str) -> list[types.TaskPushNotificationConfig]:
         return await self._on_webhooks(

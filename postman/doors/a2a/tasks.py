@@ -68,11 +68,21 @@ def thread_for(office: Office, context: str) -> str:
     return found[0].id if found else ""
 
 
+def is_reply(mail: Message, slot: Slot) -> bool:
+    """Is it one that became the slot's `latest`?"""
+    return mail.in_reply_to == slot.id and mail.kind in ("progress", "blocked", "question", "answer")
+
+
 def exchange(store: Store, slot: Slot) -> list[Message]:
-    """The request and all that answers it, directly or not, which the caller sent or was sent."""
+    """The request and all that answers it, directly or not, which the caller sent or was sent.
+
+    It ends before any reply that has come since `slot` was read, so that the two agree.
+    """
     found = {slot.id: messages.get(store, slot.id)}
     later = "thread = ? AND thread != id AND seq > ? AND kind != 'request' ORDER BY seq"
     for message in messages.select(store, later, found[slot.id].thread, slot.seq):
+        if is_reply(message, slot) and (slot.latest or slot.id) in found:
+            break
         if message.in_reply_to in found and slot.asker in (message.sender, message.recipient):
             found[message.id] = message
     return list(found.values())
@@ -81,7 +91,7 @@ def exchange(store: Store, slot: Slot) -> list[Message]:
 def task(
     store: Store, slot: Slot, history: int | None = None, artifacts: bool = True, said: Sequence[Message] = ()
 ) -> types.Task:
-    """`history` is how many of the latest messages to include, or None for all. `said` is a past state."""
+    """`history` is how many of the latest messages to include, or None for all. `said` is its exchange."""
     said = said or exchange(store, slot)
     made = types.Task(id=slot.id, context_id=context_of(said[0]))
     made.status.state = state(store, slot)
