@@ -2,10 +2,12 @@ import asyncio
 import json
 import shutil
 import subprocess
+import time
 
 import pytest
 
 from postman.mail import message as messages
+from postman.mail.inbox import Claim
 from tests.doors import serving
 from tests.doors.callers import bearer, call
 from tests.doors.serving import until
@@ -61,6 +63,35 @@ def test_a_timed_out_ask_returns_the_id_that_resumes_it(doors):
     doors.project.office("messenger").reply(first["id"], "Done")
     assert doors.tool("wait", id=first["id"])["messages"][0]["body"] == "Done"
     assert doors.tool("pop") == {"status": "empty"}
+
+
+def test_a_block_that_is_lifted_at_once_is_not_taken_for_a_timeout(doors, project, on_waking):
+    doors.draw().serve("mcp")
+    messenger = project.office("messenger")
+    id = doors.tool("ask", body="Job", timeout=0)["id"]
+    messenger.reply(id, "BLOCKED: no key")
+
+    def lift():
+        messenger.reply(id, "Found it", progress=True)
+        on_waking(lambda: messenger.reply(id, "Done"))
+
+    on_waking(lift)
+    assert doors.tool("wait", id=id)["status"] == "answered"
+
+
+def test_the_same_ask_straight_after_its_answer_is_a_new_request(doors, project, monkeypatch):
+    doors.draw().serve("mcp")
+    first = doors.tool("ask", body="Any news?", timeout=0)["id"]
+    doors.answer()
+    confirm = Claim.__exit__
+
+    def slowly(claim, *failure):
+        time.sleep(0.5)  # a slow disk
+        confirm(claim, *failure)
+
+    monkeypatch.setattr(Claim, "__exit__", slowly)
+    assert doors.tool("wait", id=first)["status"] == "answered"
+    assert doors.tool("ask", body="Any news?", timeout=0)["id"] != first
 
 
 def test_a_panes_agent_gets_its_briefing_and_answers_with_no_daemon(doors, project):

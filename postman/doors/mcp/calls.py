@@ -30,6 +30,7 @@ class ToolCall:
     desk: Desk
     caller: Callable[[Office], Address]
     report: Callable[[float, str], Awaitable[None]]  # seconds so far, and the news
+    began: float = field(default_factory=time.monotonic)
     claim: inbox.Claim | None = None
     held: ExitStack = field(default_factory=ExitStack)  # entered and closed in the clerk's thread
 
@@ -40,6 +41,8 @@ class ToolCall:
         return await self._post(Office.deliver, to, body, options)
 
     async def ask(self, to: Sequence[str], body: str, timeout: float, any_one: bool, **options: Any) -> Json:
+        # Behind the clerk's read marks: while its answer is unread, the same ask resumes the last one.
+        await self.desk.do(lambda _: None)
         receipt = await self._post(partial(asking.request, any_one=any_one), to, body, options)
         outcome = await self.wait([sent["id"] for sent in receipt["sent"]], timeout, any_one)
         return outcome | {"warnings": receipt["warnings"] if outcome["pending"] else []}
@@ -51,15 +54,22 @@ class ToolCall:
             wait.add(ids)
             return wait
 
-        def finish(office: Office) -> Json:
-            self.claim = inbox.Claim(office.store, office.actor)
-            outcome = wait.finish(self.claim)
+        def finish(office: Office) -> Json | None:
+            with office.store.transaction():
+                if not wait.status() and time.monotonic() < deadline:  # a block may be lifted by now
+                    return None
+                self.claim = inbox.Claim(office.store, office.actor)
+                outcome = wait.finish(self.claim)
             letters = [views.letter(office, letter) for letter in outcome.messages]
             return outcome.to_json() | {"messages": letters, "id": [*outcome.pending, *wait.ids][0]}
 
-        wait = await self.do(begin)
-        await self._block(lambda _: wait.status(), lambda office: views.progress(office, wait.ids), timeout)
-        return await self.do(finish)
+        wait, deadline = await self.do(begin), time.monotonic() + timeout
+        while True:
+            await self._block(
+                lambda _: wait.status(), lambda office: views.progress(office, wait.ids), deadline
+            )
+            if result := await self.do(finish):
+                return result
 
     async def pop(self, wait: float, peek: bool) -> Json:
         def take(office: Office) -> Json | None:
@@ -71,7 +81,7 @@ class ToolCall:
 
         deadline = time.monotonic() + wait
         while not (letter := await self.do(take)) and time.monotonic() < deadline:
-            await self._block(has_mail, lambda _: "no mail yet", deadline - time.monotonic())
+            await self._block(has_mail, lambda _: "no mail yet", deadline)
         return letter or {"status": "empty"}
 
     async def _post(
@@ -85,21 +95,21 @@ class ToolCall:
         return await self.desk.send(self._as_caller(work, to))
 
     async def _block(
-        self, done: Callable[[Office], object], news: Callable[[Office], str], timeout: float
+        self, done: Callable[[Office], object], news: Callable[[Office], str], deadline: float
     ) -> None:
-        began, told = time.monotonic(), ""
+        told = ""
 
         def look(office: Office) -> tuple[bool, str] | None:
             if done(office):
                 return True, ""
             return (False, latest) if (latest := news(office)) != told else None
 
-        while (left := began + timeout - time.monotonic()) > 0:
+        while (left := deadline - time.monotonic()) > 0:
             seen = await self.desk.until(look, min(left, HEARTBEAT))
             over, told = seen or (False, told)
             if over:
                 return
-            await self.report(time.monotonic() - began, told)
+            await self.report(time.monotonic() - self.began, told)
 
     def _as_caller(self, work: Callable[[Office], T], to: Sequence[str] = ()) -> Callable[[Office], T]:
         def run(shared: Office) -> T:
