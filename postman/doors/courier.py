@@ -13,9 +13,11 @@ from typing import Self
 
 from postman.doors.gate import Gate, cause_of
 from postman.doors.settings import GIVE_UP
-from postman.doors.undelivered import give_up
+from postman.doors.undelivered import give_up, slot_of
 from postman.errors import PostmanError
+from postman.mail import message as messages
 from postman.mail import slots
+from postman.mail.deliver import tell
 from postman.office.office import Office
 from postman.store import journal, outbox
 from postman.store.address import postman_itself
@@ -146,8 +148,8 @@ class Courier:
 
     def _attempt(self, office: Office, parcel: Parcel) -> None:
         store = office.store
-        slot = slots.find(store, parcel.message)
-        if slot and slot.state == "cancelled":
+        mail = messages.find(store, parcel.message)
+        if mail and (slot := slot_of(store, mail)) and slot.state == "cancelled":
             return outbox.remove(store, parcel)  # withdrawn before it left
         try:
             self.carry(office, parcel)
@@ -159,14 +161,19 @@ class Courier:
             if until is None:
                 return give_up(office, parcel, f"{later} (attempt {parcel.attempts + 1})")
             return outbox.postpone(store, parcel, until, str(later))
-        return _record_departure(store, parcel)
+        return _record_departure(office, parcel)
 
 
-def _record_departure(store: Store, parcel: Parcel) -> None:
+def _record_departure(office: Office, parcel: Parcel) -> None:
+    store, chart = office.store, office.trusted
     with store.transaction():
         outbox.remove(store, parcel)
-        slot = slots.find(store, parcel.message)
-        if slot and slot.open and slot.stage == "unread":
-            slots.update(store, slot, stage="read")  # so that its holder is told of a cancellation
+        mail = messages.find(store, parcel.message)
+        if mail and (slot := slot_of(store, mail)) and slot.stage == "unread":
+            if slot.open:
+                slots.update(store, slot, stage="read")  # so that its holder is told of a cancellation
+            elif slot.state == "cancelled":  # on its way out, so it was taken for unseen
+                news = f"Cancelled: {mail.subject}\n\n{slot.id} was cancelled; no answer is needed.\n"
+                tell(store, chart, slot.holder, news, slot.id, urgent=True)
         by = postman_itself()._replace(door=parcel.door)
         journal.record(store, by, "forwarded", parcel.message, parcel.destination)

@@ -6,7 +6,9 @@ import pytest
 from postman.doors.courier import Courier, TryLater, Undeliverable, check_status, next_try
 from postman.doors.gate import Gate
 from postman.mail import message as messages
+from postman.mail import withdraw
 from postman.store import outbox
+from postman.store.address import Address
 from postman.store.outbox import Parcel
 from tests.doors.serving import until
 from tests.project import TEAM
@@ -122,3 +124,33 @@ def test_a_cancelled_request_never_leaves_but_one_that_has_left_is_called_off(of
         project("cancel", late, "--as", "messenger")
         drained(office)
     assert [body.splitlines()[0] for body in carried] == ["Late", "Cancelled: Late"]
+
+
+def test_a_request_that_is_cancelled_on_its_way_out_is_called_off(office, project):
+    (id,) = office.send("slack/a", "Job", reply_required=True).ids
+    carried = []
+
+    def carry(body):
+        carried.append(body.splitlines()[0])
+        withdraw.cancel(office.store, office.chart, office.actor, id)
+
+    onlooker = project.office()
+    with courier(office, carry):
+        drained(onlooker)
+    assert carried == ["Job", "Cancelled: Job"]
+
+
+def test_a_rejection_is_called_off_as_a_request_is(office, project):
+    carried = []
+    early, late = (office.send("slack/a", body, reply_required=True).ids[0] for body in ("Early", "Late"))
+    with courier(office, carried.append):
+        drained(office)
+    for id in (early, late):
+        office.acting_as(Address("main", "slack/a"), "slack").reply(id, "Done")
+        project("reject", id, "-m", f"Again {id}", "--as", "messenger")
+    project("cancel", early, "--as", "messenger")
+    with courier(office, carried.append):
+        drained(office)
+        project("cancel", late, "--as", "messenger")
+        drained(office)
+    assert [body.splitlines()[0] for body in carried[2:]] == [f"Again {late}", "Cancelled: Late"]

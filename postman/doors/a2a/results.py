@@ -8,13 +8,13 @@ from a2a.types import Role, TaskState
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 
 from postman.doors.a2a.parts import body_of
+from postman.doors.undelivered import slot_of
 from postman.errors import BadInput, Refused
-from postman.mail import keys, routes, slots, withdraw
+from postman.mail import keys, routes, withdraw
 from postman.mail import message as messages
 from postman.mail.deliver import tell
 from postman.mail.envelope import says_blocked
 from postman.mail.message import Message
-from postman.mail.slots import Slot
 from postman.office.office import Office
 from postman.store.address import postman_itself
 from postman.store.database import Store
@@ -36,10 +36,6 @@ def find(store: Store, seq: int) -> RemoteTask | None:
 
 def followed(store: Store) -> set[int]:
     return {seq for (seq,) in store.rows("SELECT seq FROM remote_tasks WHERE followed")}
-
-
-def slot_of(store: Store, mail: Message) -> Slot | None:
-    return slots.find(store, mail.in_reply_to if mail.kind == "reject" else mail.id)
 
 
 def earlier(store: Store, mail: Message) -> tuple[str, RemoteTask | None]:
