@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
+from postman.store import outbox
 from tests import waiting
 
 NODE_MODULES = Path(__file__).resolve().parents[2] / ".cache/doors/node_modules"
@@ -20,6 +21,10 @@ _PORTS = itertools.count(10000 + os.getpid() % 40 * 500)
 def until(condition, what):
     """A door answers only once its SDK is imported, which takes long on a loaded machine."""
     return waiting.until(condition, what, 120)
+
+
+def drained(office):
+    until(lambda: not outbox.queues(office.store), "the outbox to empty")
 
 
 def free_port():
@@ -77,7 +82,9 @@ class Recorder(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        size = int(self.headers.get("content-length", 0))
+        if len(body := self.rfile.read(size)) < size:  # its sender was killed
+            return
         seen = Seen(self.path, self.headers, body, time.monotonic())
         self.server.seen.append(seen)
         answer = self.server.answer(seen)

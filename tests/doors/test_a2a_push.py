@@ -1,9 +1,8 @@
 import pytest
 
 from postman.doors.a2a.push import allowed
-from postman.store import outbox
 from tests.doors import serving
-from tests.doors.serving import until
+from tests.doors.serving import drained, until
 
 
 def states(webhook):
@@ -50,7 +49,7 @@ def test_changes_are_pushed_in_order_through_faults_and_a_crash(doors, project, 
     webhook.seen.clear()
     webhook.answer = lambda seen: 200
     doors.start_daemon()
-    until(lambda: not outbox.queues(project.office().store), "the outbox to empty")
+    drained(project.office())
     assert states(webhook)[-2:] == ["WORKING", "COMPLETED"] and states(webhook).count("COMPLETED") == 1
     last = webhook.seen[-1]
     assert last.json["task"]["artifacts"][0]["parts"] == [{"text": "Done"}]
@@ -113,7 +112,7 @@ def test_a_new_token_loses_no_waiting_push_and_a_retry_hears_the_end_again(doors
     id = send("old")
     project.office("messenger").reply(id, "Done")
     doors.rpc("CreateTaskPushNotificationConfig", {"taskId": id, "url": webhook.url, "token": "new"})
-    until(lambda: not outbox.queues(project.office().store), "the outbox to empty")
+    drained(project.office())
     assert (states(webhook)[-1], webhook.seen[-1].headers["X-A2A-Notification-Token"]) == ("COMPLETED", "new")
     webhook.seen.clear()
     assert send("new") == id

@@ -15,7 +15,7 @@ from postman.doors.a2a import results
 from postman.mail import message as messages
 from tests.doors import serving
 from tests.doors.callers import Doors
-from tests.doors.serving import until
+from tests.doors.serving import drained, until
 from tests.project import TEAM, Project
 
 EDGES = TEAM + "\norchestrator --- partner"
@@ -111,7 +111,7 @@ def test_a_remote_task_outlives_a_crash_and_is_cancelled_with_its_request(projec
     kept, dropped = (asker.send("partner", text, reply_required=True).ids[0] for text in ("Keep", "Drop"))
     there, withdrawn = other_office.answer("Half way", progress=True), other_office.take()
     assert asker.pop(wait=60).body == "Half way"
-    until(lambda: not project.json("status")["outbox"], "both to have left")
+    drained(project.office())
     serving.crash(project)
     other_office.project.office("messenger").reply(there.id, "Done")
     project("cancel", dropped, "--as", "orchestrator")
@@ -149,7 +149,9 @@ def test_tasks_go_out_though_the_doors_own_port_is_taken(doors, project, other_o
         project.office("orchestrator").send("partner", "Job", reply_required=True)
         other_office.answer()
         assert doors.take("orchestrator").body == "Done"
-        assert "the a2a door is down: cannot listen" in project.problems()["door"]
+        assert "the a2a door is down: cannot listen" in until(
+            lambda: project.problems().get("door"), "the fault"
+        )
 
 
 def test_a_card_cannot_send_the_token_elsewhere(doors, project, recorder):

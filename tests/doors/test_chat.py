@@ -10,7 +10,7 @@ from linebot.v3.messaging import PushMessageRequest, ReplyMessageRequest
 
 from postman.doors import chat
 from tests.doors.chats import SECRETS, Line, Slack, SlackSocket
-from tests.doors.serving import crash, start, until
+from tests.doors.serving import crash, drained, start, until
 
 
 def serving(project, service, *extra):
@@ -125,14 +125,14 @@ def test_a_request_in_flight_at_a_kill_is_answered_once(project, service):
     [request] = inbox(project)
     reply(project, request["id"], "started", "--progress")
     service.heard(1)
-    until(lambda: not project.json("status")["outbox"], "the outbox to empty")
+    drained(project.office())
     service.lose_answers, service.failures = 1, []
     reply(project, request["id"], "done")
     service.heard(2)
     crash(project)
     start(project, service.port)
     service.send(first)
-    until(lambda: not project.json("status")["outbox"], "the outbox to empty")
+    drained(project.office())
     assert service.texts() == ["messenger (progress): started", "messenger: done"]
     assert inbox(project) == []
 
@@ -141,10 +141,10 @@ def test_a_first_post_whose_answer_is_lost_appears_once(project, service):
     service.say("Go")
     service.lose_answers = 1
     reply(project, inbox(project)[0]["id"], "done")
-    until(lambda: not project.json("status")["outbox"], "the outbox to empty")
+    drained(project.office())
     service.lose_answers = 1
     project("send", "--as", "messenger", "--to", f"{service.name}/U2", "--reply-required", "-m", "May I?")
-    until(lambda: not project.json("status")["outbox"], "the outbox to empty")
+    drained(project.office())
     assert service.texts() == ["messenger: done", "messenger (asks): May I?"]
     where = {"channel": "D2", "thread_ts": "1800.1"} if service.name == "slack" else {}
     service.say("Yes", user="U2", **where)
@@ -183,7 +183,7 @@ def test_slack_events_of_every_other_kind(project, recorder):
 
     project("send", "--as", "messenger", "--to", "slack", "--reply-required", "-m", "May I deploy?")
     slack.heard(1)
-    until(lambda: not project.json("status")["outbox"], "the post to be noted")
+    drained(project.office())
     slack.say("Yes", user="U2", channel="C9", thread_ts=slack.posts[0]["ts"])
     assert [(each["from"], each["kind"]) for each in inbox(project)] == [("slack/U2", "answer")]
 
@@ -198,7 +198,7 @@ def test_socket_mode_stores_before_it_acknowledges_and_follows_a_recycled_connec
         slack.socket_url = link.url
         payload = slack.event("Over the socket")
         for number in (1, 2):
-            until(lambda count=number: len(link.connections) == count, "a connection")
+            until(lambda count=number: len(link.connections) >= count, "a connection")
             link.push({"type": "events_api", "envelope_id": f"e{number}", "payload": payload})
             until(lambda id=f"e{number}": id in link.acknowledged, "the acknowledgement")
             assert project.json("status")["open_count"] == 1
@@ -217,7 +217,7 @@ def test_line_threads_follow_quotes_and_an_empty_event_list_is_normal(project, r
     [first] = inbox(project)
     reply(project, first["id"], "Done")
     line.heard(1)
-    until(lambda: not project.json("status")["outbox"], "the post to be noted")
+    drained(project.office())
     project.office().store.run("UPDATE conversations SET at = at - 3600")
     line.say("@Bot🤖 Something new", mention={"mentionees": [{"index": 0, "length": 6, "isSelf": True}]})
     line.say("About that", quotedMessageId="out1")

@@ -10,7 +10,7 @@ from postman.mail import withdraw
 from postman.store import outbox
 from postman.store.address import Address
 from postman.store.outbox import Parcel
-from tests.doors.serving import until
+from tests.doors.serving import drained, until
 from tests.project import TEAM
 
 
@@ -25,10 +25,6 @@ def courier(office, carry, **options):
         carry(messages.body(own.store, messages.get(own.store, parcel.message)))
 
     return Courier(Gate("slack", office.place, {}), with_body, **options)
-
-
-def drained(office):
-    until(lambda: not outbox.queues(office.store), "the outbox to empty")
 
 
 def test_each_destination_keeps_its_order_and_a_stuck_one_delays_no_other(office):

@@ -8,6 +8,7 @@ import pytest
 
 from postman.mail import message as messages
 from postman.mail.inbox import Claim
+from postman.office.office import Office
 from tests.doors import serving
 from tests.doors.callers import bearer, call
 from tests.doors.serving import until
@@ -18,7 +19,8 @@ HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"na
 
 
 def state_of(project, id):
-    return messages.get(project.office().store, id).state
+    with Office.open(project.chart) as office:
+        return messages.get(office.store, id).state
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http", "legacy", "sse"])
