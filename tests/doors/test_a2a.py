@@ -287,7 +287,8 @@ def test_each_wrong_call_gets_the_error_that_the_protocol_names(doors, project):
         (doors.rpc("ListTasks", {"pageSize": 0}), INVALID),
         (doors.rpc("ListTasks", {"pageToken": "junk"}), INVALID),
         (doors.rpc("GetTask", {"id": done, "historyLength": -1}), INVALID),
-        (doors.rpc("GetTask", {"id": done}, version="99.0"), -32009),
+        *((doors.rpc("GetTask", {"id": done}, version=each), -32009) for each in ("99.0", "1.1", "")),
+        *((doors.rpc(method, {}), INVALID) for method in ("GetTask", "CancelTask", "SubscribeToTask")),
         (doors.rpc("GetExtendedAgentCard", {}), UNSUPPORTED),
         (doors.rpc("CreateTaskPushNotificationConfig", {"taskId": "t", "url": "http://127.0.0.1:9"}), -32003),
         (doors.rpc("Nothing", {}), -32601),
@@ -296,9 +297,15 @@ def test_each_wrong_call_gets_the_error_that_the_protocol_names(doors, project):
     assert project.json("status")["open_count"] == 1
 
 
+def test_the_version_may_have_a_patch_number_or_stand_in_the_query(doors):
+    doors.draw().serve("a2a")
+    assert doors.rpc("ListTasks", {}, version="1.0.3")["tasks"] == []
+    assert doors.rpc("ListTasks", {}, path="/?A2A-Version=1.0", version="")["tasks"] == []
+
+
 def test_data_and_links_reach_the_agent_as_text(doors):
     doors.draw().serve("a2a")
-    doors.task(
-        parts=[{"text": "See"}, {"data": {"k": "v"}}, {"url": "http://127.0.0.1:9/a", "filename": "a.png"}]
-    )
-    assert doors.take().body == 'See\n\n```json\n{\n  "k": "v"\n}\n```\n\na.png: http://127.0.0.1:9/a'
+    link = {"url": "http://127.0.0.1:9/a", "filename": "a.png"}
+    doors.task(parts=[{"text": "See"}, {"data": {"k": [7, 0.5]}}, link])
+    data = '```json\n{\n  "k": [\n    7,\n    0.5\n  ]\n}\n```'
+    assert doors.take().body == f"See\n\n{data}\n\na.png: http://127.0.0.1:9/a"

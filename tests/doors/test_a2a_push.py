@@ -101,6 +101,18 @@ def test_configs_are_kept_listed_and_deleted_and_an_old_client_is_pushed_its_own
     assert seen == [("/old", "task", "working"), ("/old", "task", "completed")]
 
 
+def test_a_webhook_with_no_id_replaces_no_other(doors, project, recorder):
+    webhook = recorder()
+    doors.draw(a2a=f"push: ['{webhook.url}']").serve("a2a")
+    id = doors.task()["id"]
+    for path in ("/a", "/b", "/a"):
+        doors.rpc("CreateTaskPushNotificationConfig", {"taskId": id, "url": webhook.url + path})
+    assert doors.rpc("DeleteTaskPushNotificationConfig", {"taskId": id})["code"] == -32602
+    project.office("messenger").reply(id, "Done")
+    drained(project.office())
+    assert sorted(each.path for each in webhook.seen) == ["/a", "/b"]
+
+
 def test_a_new_token_loses_no_waiting_push_and_a_retry_hears_the_end_again(doors, project, recorder):
     webhook = recorder(lambda seen: 200 if seen.headers["X-A2A-Notification-Token"] == "new" else 503)
     doors.draw(a2a=f"push: ['{webhook.url}']").serve("a2a")

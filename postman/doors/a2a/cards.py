@@ -13,6 +13,8 @@ from postman.doors.outsiders import reachable
 from postman.office.office import Office
 from postman.store.address import fold
 
+VERSIONS = ("1.0", "0.3")
+
 
 def card(office: Office, name: str, base_url: str, push: bool) -> types.AgentCard | None:
     """The office's own card has no `name`. Contracts stay inside: a card shows only the one-line role."""
@@ -40,7 +42,7 @@ def _card(name: str, about: str, url: str, nodes: Mapping[str, Node], push: bool
         version=postman.__version__,
         supported_interfaces=[
             types.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=version)
-            for version in ("1.0", "0.3")
+            for version in VERSIONS
         ],
         capabilities=types.AgentCapabilities(streaming=True, push_notifications=push),
         security_schemes={"bearer": bearer},

@@ -65,7 +65,6 @@ class Handler(RequestHandler):
             yield event
 
     async def on_get_task(self, params: types.GetTaskRequest, context: Context) -> types.Task:
-        check_required(params)
         return await self._task(context, params.id, _history(params))
 
     async def on_list_tasks(
@@ -126,7 +125,9 @@ class Handler(RequestHandler):
     async def on_delete_task_push_notification_config(
         self, params: types.DeleteTaskPushNotificationConfigRequest, context: Context
     ) -> None:
-        await self._on_webhooks(
+        push.check_offered(self.settings.push)
+        check_required(params)
+        await self._do(
             context, lambda office: push.forget(office.store, tasks.own(office, params.task_id), params.id)
         )
 

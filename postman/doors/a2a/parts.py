@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from a2a.types import Part
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToJson
 
 from postman.text import one_line
 
@@ -26,7 +26,8 @@ def _text(part: Part) -> str:
     name = one_line(part.filename or part.media_type or "file", 100)
     match part.WhichOneof("content"):
         case "data":
-            return f"```json\n{json.dumps(MessageToDict(part.data), indent=2, ensure_ascii=False)}\n```"
+            data = json.loads(MessageToJson(part.data), parse_float=_number)
+            return f"```json\n{json.dumps(data, indent=2, ensure_ascii=False)}\n```"
         case "url":
             return f"{name}: {part.url}"  # it is never fetched
         case "raw" if readable(part):
@@ -34,3 +35,8 @@ def _text(part: Part) -> str:
         case "raw":
             return f"({name}: {len(part.raw):,} bytes that are not text were left out)"
     return part.text
+
+
+def _number(text: str) -> float:
+    """Protobuf holds every number as a float, and an agent should not read order 7 as 7.0."""
+    return int(text[:-2]) if text.endswith(".0") else float(text)

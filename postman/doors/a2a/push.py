@@ -62,8 +62,9 @@ def register(store: Store, slot: Slot, given: Config, version: str, catch_up: bo
     """
     config = Config()
     config.CopyFrom(given)
-    config.task_id, config.id = slot.id, given.id or slot.id
     digest = sha256(config.url.encode()).hexdigest()[:6]
+    # In 0.3 a task has one webhook without an id, and it goes by the task's.
+    config.task_id, config.id = slot.id, given.id or (slot.id if version == "0.3" else digest)
     destination = f"{slot.asker.node}'s webhook {digest}"
     with store.transaction():
         known = configs(store, slot)

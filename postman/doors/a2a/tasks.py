@@ -32,6 +32,8 @@ _IN_STATE = {
 
 def own(office: Office, id: str) -> Slot:
     """Another caller's task is answered exactly as one that does not exist."""
+    if not id:
+        raise InvalidParamsError("the task's id is missing")
     slot = slots.find(office.store, id)
     if not slot or slot.asker != office.actor.address:
         raise TaskNotFoundError(f"you have no task with the id {one_line(id, 80)}")

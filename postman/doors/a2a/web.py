@@ -10,8 +10,8 @@ from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict, build_error_response
 from a2a.server.routes import DefaultServerCallContextBuilder
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
-from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
-from a2a.utils.errors import ContentTypeNotSupportedError
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, VERSION_HEADER
+from a2a.utils.errors import ContentTypeNotSupportedError, VersionNotSupportedError
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -26,15 +26,17 @@ from postman.doors.guard import CALLER, Guard
 from postman.doors.settings import Tokens
 from postman.store.address import Address
 
-CARD_PATHS = (
-    AGENT_CARD_WELL_KNOWN_PATH,
-    "/.well-known/agent.json",
-)  # the second is what older clients ask for
+CARD_PATHS = (AGENT_CARD_WELL_KNOWN_PATH, "/.well-known/agent.json")  # older clients ask for the second
 
 
 class _Contexts(DefaultServerCallContextBuilder):
     def build(self, request: Request) -> ServerCallContext:
+        """The SDK reads the version only from the header, and lets any minor one pass."""
+        version = request.headers.get(VERSION_HEADER) or request.query_params.get(VERSION_HEADER, "")
+        if version and ".".join(version.split(".")[:2]) not in cards.VERSIONS:
+            raise VersionNotSupportedError(f"this office speaks A2A {' and '.join(cards.VERSIONS)}")
         context = super().build(request)
+        context.state["headers"][VERSION_HEADER] = version
         context.state.update(caller=request.scope[CALLER], node=request.path_params.get("node", ""))
         return context
 
