@@ -113,6 +113,19 @@ def test_a_webhook_with_no_id_replaces_no_other(doors, project, recorder):
     assert sorted(each.path for each in webhook.seen) == ["/a", "/b"]
 
 
+def test_replies_that_beat_a_messages_webhook_are_pushed_like_any_other(doors, project, recorder):
+    webhook = recorder()
+    doors.draw(a2a=f"push: ['{webhook.url}']").serve("a2a")
+    messenger = project.office("messenger")
+    id = doors.task(messageId="once")["id"]
+    messenger.reply(id, "BLOCKED: no key")
+    messenger.reply(id, "Found it", progress=True)
+    messenger.reply(id, "Done")
+    doors.task(messageId="once", configuration={"taskPushNotificationConfig": {"url": webhook.url}})
+    drained(messenger)
+    assert states(webhook) == ["INPUT_REQUIRED", "WORKING", "COMPLETED"]
+
+
 def test_a_new_token_loses_no_waiting_push_and_a_retry_hears_the_end_again(doors, project, recorder):
     webhook = recorder(lambda seen: 200 if seen.headers["X-A2A-Notification-Token"] == "new" else 503)
     doors.draw(a2a=f"push: ['{webhook.url}']").serve("a2a")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from hashlib import sha256
+from itertools import takewhile
 from urllib.parse import unquote, urlsplit
 
 import httpx
@@ -56,7 +57,7 @@ def check(config: Config, allow_list: Sequence[str]) -> None:
 
 
 def register(store: Store, slot: Slot, given: Config, version: str, catch_up: bool = False) -> Config:
-    """`catch_up` reports what has happened since the request was stored.
+    """`catch_up` reports what has happened since the caller's last message was stored.
 
     A caller that sends it all again has missed something, so the end of a task is then pushed again.
     """
@@ -73,12 +74,21 @@ def register(store: Store, slot: Slot, given: Config, version: str, catch_up: bo
         if len({config.id, *(each.id for each in known)}) > MOST_WEBHOOKS:
             raise InvalidParamsError(f"a task may have {MOST_WEBHOOKS} webhooks at most")
         # In its old place, if it had one: pushes that wait for it know it by that.
-        seq = store.value("SELECT seq FROM webhooks WHERE task = ? AND id = ?", slot.seq, config.id)
-        row = (seq, slot.seq, config.id, destination, version, MessageToJson(config, indent=None))
+        old = store.value("SELECT seq FROM webhooks WHERE task = ? AND id = ?", slot.seq, config.id)
+        row = (old, slot.seq, config.id, destination, version, MessageToJson(config, indent=None))
         seq = store.insert("INSERT OR REPLACE INTO webhooks VALUES (?, ?, ?, ?, ?, ?)", *row)
         if catch_up and (slot.state, slot.stage) != ("open", "unread"):
-            outbox.put(store, "a2a", destination, payload=[seq, slot.state, slot.stage, slot.latest])
+            for change in [*([] if old else _overtaken(store, slot)), (slot.state, slot.stage, slot.latest)]:
+                outbox.put(store, "a2a", destination, payload=[seq, *change])
     return config
+
+
+def _overtaken(store: Store, slot: Slot) -> list[tuple[str, str, str]]:
+    """The slot's state, stage and latest after each reply that its present ones do not show."""
+    since = takewhile(lambda each: each.sender != slot.asker, reversed(tasks.exchange(store, slot)))
+    replies = [each for each in since if tasks.is_reply(each, slot)]
+    hidden = replies if slot.state == "cancelled" else replies[1:]
+    return [("open", "blocked" if each.kind == "blocked" else "read", each.id) for each in reversed(hidden)]
 
 
 def configs(store: Store, slot: Slot) -> list[Config]:
