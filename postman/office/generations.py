@@ -16,6 +16,7 @@ from typing import NamedTuple
 from postman.errors import BadInput, MachineFault
 from postman.mail.message import WAITING
 from postman.office.place import Place
+from postman.office.runs import approval
 from postman.store import database, journal, migrations, snapshot
 from postman.store.address import Actor
 from postman.store.database import Store
@@ -101,6 +102,7 @@ def restore(place: Place, source: sqlite3.Connection, name: str, by: Actor) -> s
                 if present.value("SELECT 1 FROM journal LIMIT 1") and not saved:
                     saved = _save(present, place, "before-restore").path
                 _carry_over(present, copy)
+                approval.carry_over(present, copy)
                 journal.record(copy, by, "restored", source=name)
 
         with closing(Store(place.home)) as store:

@@ -188,3 +188,33 @@ def test_a_run_that_ends_because_the_approver_asks_back_says_so(guarded):
     id = attempt(guarded).json["approval"]["id"]
     guarded("reply", id, "--as", "messenger", "--reply-required", "-m", "why?")
     assert "its question" in attempt(guarded).json["error"]["message"]
+
+
+@pytest.mark.parametrize("since", ["unused", "used", "used, then deleted", "used, then undecided"])
+def test_a_restore_brings_back_no_approval_that_may_have_been_used(guarded, since):
+    id = request(guarded)
+    guarded("backup", "asked.db")
+    guarded("approve", id, "--as", "messenger")
+    guarded("backup", "approved.db")
+    if since != "unused":
+        attempt(guarded, code=0)
+    if "deleted" in since:
+        guarded.home.rename(guarded.path / "gone")
+    if "undecided" in since:
+        guarded("restore", "asked.db")
+    guarded("restore", "approved.db")
+    attempt(guarded, code=0 if since == "unused" else 125)
+    assert runs(guarded) == 1
+
+
+@pytest.mark.parametrize("far", [False, True])
+def test_after_a_restore_only_a_new_decision_approves_a_request_that_was_open(guarded, far):
+    id = request(guarded)
+    if far:  # as the relay leaves it; the approver's host will send its old answer again
+        guarded.office().store.run("UPDATE messages SET state = 'away'")
+    guarded("backup", "asked.db")
+    guarded("approve", id, "--as", "messenger")
+    attempt(guarded, code=0)
+    guarded("restore", "asked.db")
+    guarded("approve", id, "--as", "messenger")
+    attempt(guarded, code=125 if far else 0)

@@ -160,6 +160,18 @@ def select(store: Store, where: str = "1", *values: object) -> list[Approval]:
     ]
 
 
+def carry_over(present: Store, copy: Store) -> None:
+    """A restore does not undo a run, so a decision in `copy` stands only if it still does in `present`.
+
+    An open request needs a new decision anyway, unless it left through a door, which may replay the old one.
+    """
+    standing = {(each.slot.id, each.slot.latest) for each in select(present, "spent = ''")}
+    for each in select(copy, "spent = ''"):
+        decided = not each.slot.open or messages.get(copy, each.slot.id).state == "away"
+        if decided and (each.slot.id, each.slot.latest) not in standing:
+            _retire(copy, each._replace(state="expired"))
+
+
 def _approval(store: Store, slot: Slot, command: Command, lasts: float, spent: str) -> Approval:
     answer = messages.find(store, slot.latest) if slot.state == "answered" else None
     if not answer:  # an answer that was pruned approves nothing
