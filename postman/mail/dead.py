@@ -5,7 +5,9 @@ from __future__ import annotations
 from postman.clock import stamp
 from postman.errors import BadInput, Refused
 from postman.lean import NamedTuple, dumps, loads
+from postman.mail import message as messages
 from postman.mail.draft import Draft, storable
+from postman.mail.envelope import speaks_of_a_request
 from postman.store import journal
 from postman.store.address import Actor, Address, new_id
 from postman.text import one_line
@@ -14,7 +16,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from postman.mail.slots import Slot
     from postman.store.database import Store
+
+# An outdated letter is a reply whose request has closed since. It is kept, but nobody need see to it.
+_OUTDATED = "json_extract(options, '$.outdated')"
+_COUNT = "dead_outdated"  # kept, because status may not read every letter
 
 
 class DeadLetter(NamedTuple):
@@ -80,6 +87,8 @@ def select(store: Store, where: str = "1 ORDER BY seq", *values: object) -> list
     ):
         options = loads(text)
         by = Actor(Address(*sender), options.pop("door"))
+        if note := options.pop("outdated", ""):
+            reason += f" ({note})"
         letters.append(DeadLetter(id, at, reason, Draft(by, body, to.split(",") if to else (), **options)))
     return letters
 
@@ -100,5 +109,45 @@ def get(store: Store, id: str) -> DeadLetter:
 def drop(store: Store, by: Actor, id: str, event: str = "dropped") -> None:
     with store.transaction():
         id = get(store, id).id
-        store.run("DELETE FROM dead_letters WHERE id = ?", id)
+        delete(store, "id = ?", id)
         journal.record(store, by, event, id)
+
+
+def delete(store: Store, where: str, *values: object) -> None:
+    with store.transaction():
+        _count(store, -store.run(f"DELETE FROM dead_letters WHERE {where} AND {_OUTDATED} NOT NULL", *values))
+        store.run(f"DELETE FROM dead_letters WHERE {where}", *values)
+
+
+def outdated(store: Store) -> int:
+    return int(store.recall(_COUNT) or 0)
+
+
+def outdate_replies(store: Store, slot: Slot, ending: str) -> None:
+    """The slot has closed, so what its holder tried to reply is no longer wanted."""
+    earlier = "SELECT seq FROM dead_letters WHERE at < ? ORDER BY seq DESC LIMIT 1"
+    tried = store.rows(
+        "SELECT id, json_extract(options, '$.reply_to') FROM dead_letters"
+        f" WHERE seq > coalesce(({earlier}), 0) AND from_team = ? AND from_node = ? AND {_OUTDATED} IS NULL",
+        slot.opened_at,
+        *slot.holder[:2],
+    )
+    note = f"it needs no retry, as {slot.id} has been {ending} since"
+    mark = "UPDATE dead_letters SET options = json_set(options, '$.outdated', ?) WHERE id = ?"
+    for id, reply_to in tried:
+        if reply_to and _request_behind(store, reply_to) == slot.id:
+            with store.transaction():
+                _count(store, store.run(f"{mark} AND {_OUTDATED} IS NULL", note, id))
+
+
+def _request_behind(store: Store, id: str) -> str | None:
+    try:
+        message = messages.get(store, id)
+    except BadInput:  # pruned
+        return None
+    return message.in_reply_to if speaks_of_a_request(message) else message.id
+
+
+def _count(store: Store, more: int) -> None:
+    if more:
+        store.remember(_COUNT, outdated(store) + more)

@@ -1,6 +1,6 @@
 """Deleting a node's mail for good."""
 
-from postman.mail import copies
+from postman.mail import copies, dead
 from postman.mail import message as messages
 from postman.store import traces
 from postman.store.database import Store
@@ -20,6 +20,7 @@ def erase(store: Store, node: str) -> list[str]:
         parcels = f"message IN (SELECT id FROM messages WHERE {_ITS_OWN}) AND NOT ({_NOTE_FOR_A_HOST})"
         store.run(f"DELETE FROM outbox WHERE {parcels}", node)
         store.run(f"DELETE FROM messages WHERE {_ITS_OWN}", node)
+        dead.delete(store, "from_node = ?", node)
         traces.delete(store, node)
         attached = {path for message in doomed for path in message.details.get("attachments", ())}
         names = {"attachments/" + "/".join(path.split("/")[-2:]) for path in attached}

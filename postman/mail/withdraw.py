@@ -2,7 +2,7 @@
 
 from postman.chart.model import Chart
 from postman.errors import BadInput, Refused
-from postman.mail import exits, routes, slots
+from postman.mail import dead, exits, routes, slots
 from postman.mail import message as messages
 from postman.mail.deliver import tell
 from postman.mail.slots import Slot
@@ -32,16 +32,18 @@ def cancel(store: Store, chart: Chart, by: Actor, id: str) -> Slot:
     return slot
 
 
-def close(store: Store, chart: Chart, by: Actor, slot: Slot, reason: str = "", spare_team: str = "") -> None:
-    """Cancel an open slot and tell both sides, but not the one who did it, nor the agents of `spare_team`."""
+def close(
+    store: Store, chart: Chart, by: Actor, slot: Slot, reason: str = "", spare_team: str = ""
+) -> list[str]:
+    """Cancel a slot, if it is still open, and the counter-questions about it. Returns their ids.
+
+    Both sides are told, but not the one who did it, nor the agents of `spare_team`.
+    """
     request = messages.get(store, slot.id)
     with store.transaction():
-        slots.update(store, slot, state="cancelled")
+        if not (ended := _end(store, by, request, reason)):
+            return []
         unseen = request.state in ("unread", "away") and slot.stage == "unread" and not request.redelivered
-        store.run("UPDATE messages SET state = 'aside' WHERE seq = ? AND state = 'unread'", slot.seq)
-        journal.record(store, by, "cancelled", slot.id, slot.holder.node, reason=reason)
-        if request.host:  # which tells its own side, as only it knows whether the request was read
-            outbox.put(store, exits.RELAY, request.host, slot.id, ["cancel", by.address, reason])
 
         def concerns(side: Address) -> bool:
             spared = side.team == spare_team and not side.door
@@ -50,11 +52,30 @@ def close(store: Store, chart: Chart, by: Actor, slot: Slot, reason: str = "", s
 
         news = f"Cancelled: {request.subject}\n\n{by.address.label(by.address.team)} cancelled {slot.id}"
         news += f": {reason}." if reason else "."
+        if questions := ended[1:]:
+            news += f" What was asked back about it is cancelled too: {', '.join(questions)}."
         if concerns(slot.holder) and not unseen:
             stop = f"{news} Stop work on it; no answer is needed.\n"
             tell(store, chart, slot.holder, stop, slot.id, urgent=True)
         if concerns(slot.asker):
             tell(store, chart, slot.asker, f"{news} No answer will come.\n", slot.id)
+    return ended
+
+
+def _end(store: Store, by: Actor, request: messages.Message, reason: str) -> list[str]:
+    ended: list[str] = []
+    later = "thread = ? AND thread != id AND seq > ? AND kind = 'question' ORDER BY seq"
+    for each in [request, *messages.select(store, later, request.thread, request.seq)]:
+        slot = slots.find(store, each.id) if each is request or each.in_reply_to in ended else None
+        if slot and slot.open:
+            ended.append(slot.id)
+            slots.update(store, slot, state="cancelled")
+            store.run("UPDATE messages SET state = 'aside' WHERE seq = ? AND state = 'unread'", slot.seq)
+            dead.outdate_replies(store, slot, "cancelled")
+            journal.record(store, by, "cancelled", slot.id, slot.holder.node, reason=reason)
+            if each.host:  # which tells its own side, as only it knows whether the request was read
+                outbox.put(store, exits.RELAY, each.host, slot.id, ["cancel", by.address, reason])
+    return ended
 
 
 def start_afresh(store: Store, chart: Chart, by: Actor, before: float) -> tuple[list[str], int]:
@@ -70,12 +91,12 @@ def start_afresh(store: Store, chart: Chart, by: Actor, before: float) -> tuple[
             before,
         )
         where = "state = 'open' AND ? IN (asker_team, holder_team) AND opened_at <= ? ORDER BY seq"
-        cancelled = slots.select(store, where, team, before)
-        for slot in cancelled:
-            close(store, chart, by, slot, spare_team=team)
+        cancelled = []
+        for slot in slots.select(store, where, team, before):
+            cancelled += close(store, chart, by, slot, spare_team=team)
         problems.report(store, "store")  # nobody wants a deleted store back any more
         journal.record(store, by, "set_aside", count=aside)
-    return [slot.id for slot in cancelled], aside
+    return cancelled, aside
 
 
 def unread(store: Store, by: Actor, id: str) -> messages.Message:

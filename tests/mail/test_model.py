@@ -43,6 +43,7 @@ class Request:
     holder: str
     state: str = "open"
     seen: bool = False
+    about: "Request | None" = None  # for a counter-question
 
 
 class Mailbox(RuleBasedStateMachine):
@@ -120,6 +121,8 @@ class Mailbox(RuleBasedStateMachine):
             return self.refused(action)
         self.stored(action(), sender, request.asker, how == "question")
         request.seen = True
+        if how == "question" and request.state == "open":
+            self.requests[-1].about = request
         if how == "answer" and request.state == "open":
             request.state = "answered"
         return None
@@ -149,9 +152,15 @@ class Mailbox(RuleBasedStateMachine):
             return
         withdraw.cancel(office.store, office.chart, office.actor, request.id)
         if request.state == "open":
-            self.unread = [mail for mail in self.unread if mail.id != request.id]
             self.unread += [Mail(None, request.holder, urgent=True)] * request.seen
-            request.state = "cancelled"
+            self.withdrawn(request)
+
+    def withdrawn(self, request):
+        self.unread = [mail for mail in self.unread if mail.id != request.id]
+        request.state = "cancelled"
+        for question in self.requests:
+            if question.about is request and question.state == "open":
+                self.withdrawn(question)
 
     @rule()
     def prune(self):

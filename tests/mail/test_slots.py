@@ -232,3 +232,51 @@ def test_an_answer_that_is_put_back_stays_with_the_member_that_asked(project):
     project("pop", "--as", "coder#2")
     project("unread", answer, "--as", "coder#2")
     assert [project.json("pop", "--as", f"coder#{member}").get("id") for member in (1, 2)] == [None, answer]
+
+
+@pytest.mark.parametrize("who", ["lead", "human"])
+def test_a_cancel_ends_the_questions_about_the_request_with_one_notice_a_side(project, asked, who):
+    lead, coder = project.office("lead"), project.office("coder")
+    [other] = lead.send("coder", "more", reply_required=True, thread=asked).ids
+    [kept] = coder.reply(other, "why?", reply_required=True).ids
+    [question] = coder.reply(asked, "which?", reply_required=True).ids
+    [deeper] = lead.reply(question, "which what?", reply_required=True).ids
+    project("cancel", asked, "--as", who)
+    assert [request["id"] for request in project.json("status")["open"]] == [other, kept]
+    notice, _ = iter(coder.pop, None)
+    assert question in notice.body and deeper in notice.body
+    assert [letter.kind for letter in iter(lead.pop, None)] == ["question"] + ["notice"] * (who == "human")
+
+
+def test_cancel_all_cancels_a_question_once(project, asked):
+    [question] = project.office("coder").reply(asked, "which?", reply_required=True).ids
+    assert project.json("cancel", "--all", "--as", "human")["cancelled"] == [asked, question]
+    assert project("log", "--json").out.count('"event": "cancelled"') == 2
+
+
+@pytest.mark.parametrize(
+    "ending", [["reply", "--as", "worker", "-m", "Evidence: ok"], ["cancel", "--as", "human"]]
+)
+@pytest.mark.parametrize("removal", ["drop", "purge"])
+def test_a_refused_reply_is_kept_but_is_no_problem_once_its_request_is_closed(project, ending, removal):
+    project.draw(worker="reply_requires: [Evidence]")
+    one, two = (project.office("reviewer").send("worker", "x", reply_required=True).ids[0] for _ in "12")
+    for id in (one, one, two):
+        project("reply", id, "--as", "worker", "-m", "done", code=3)
+    project("reply", one, "--as", "orchestrator", "-m", "not mine", code=3)
+    project("reply", one, "--as", "worker", "-m", "soon", "--progress")
+    assert project.problems()["dead_letters"].startswith("4 dead")
+    project(*ending, one)
+    assert project.problems()["dead_letters"].startswith("2 dead")
+    project(*ending, two)
+    *replies, stray = project.json("dead", "list")["dead_letters"]
+    assert [(each["body"], "needs no retry" in each["reason"]) for each in replies] == [("done", True)] * 3
+    project("dead", "drop", stray["id"])
+    assert "dead_letters" not in project.problems()
+    project(
+        *["dead", "drop", replies[0]["id"]]
+        if removal == "drop"
+        else ["agent", "rm", "worker", "--purge", "--yes"]
+    )
+    project("send", "--as", "reviewer", "--to", "nobody", "-m", "lost", code=3)
+    assert project.problems()["dead_letters"].startswith("1 dead")

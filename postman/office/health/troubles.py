@@ -113,7 +113,10 @@ def _mail(
                 "undrawn", f"{name} is archived, but owes {counted(tally.owes, 'answer')}; {fix}", team
             )
     if status.dead_letters:
-        yield Trouble("dead_letters", f"{counted(status.dead_letters, 'dead letter')}: `postman dead list`")
+        from postman.mail import dead
+
+        if (wanted := status.dead_letters - dead.outdated(office.store)) > 0:
+            yield Trouble("dead_letters", f"{counted(wanted, 'dead letter')}: `postman dead list`")
 
 
 def _outbox(office: Office, status: Status) -> Iterator[Trouble]:

@@ -6,10 +6,10 @@ import os
 
 from postman.clock import seconds
 from postman.errors import BadInput
-from postman.mail import envelope, exits, routes
+from postman.mail import envelope, exits, routes, slots
 from postman.mail.deliver import deliver
 from postman.mail.draft import Draft
-from postman.store import locks, members
+from postman.store import locks, members, tallies
 from postman.store.address import parse
 
 TYPE_CHECKING = False
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from postman.mail.draft import Receipt
     from postman.office.office import Office, Path
     from postman.store.address import Address
+    from postman.store.database import Store
 
 ASLEEP = {
     "exited": "has exited",
@@ -54,6 +55,8 @@ def draft(
 def send(office: Office, draft: Draft) -> Receipt:
     chart = office.trusted
     receipt = deliver(office.store, lambda: office.trusted, draft, _pre_send(office, chart, draft))
+    if draft.reply_to:
+        office.store.afterwards(lambda: _outdate_earlier_tries(office.store, receipt.ids[0]))
     warnings = [
         office.chart_warning,
         *receipt.warnings,
@@ -61,6 +64,16 @@ def send(office: Office, draft: Draft) -> Receipt:
         *([] if draft.quiet else _not_woken(office, chart, draft, receipt)),
     ]
     return receipt._replace(warnings=[warning for warning in warnings if warning])
+
+
+def _outdate_earlier_tries(store: Store, reply: str) -> None:
+    if not tallies.dead_letters(store):
+        return
+    answers = "seq = (SELECT seq FROM messages WHERE id = (SELECT in_reply_to FROM messages WHERE id = ?1))"
+    for slot in slots.select(store, f"{answers} AND state = 'answered' AND latest = ?1", reply):
+        from postman.mail import dead
+
+        dead.outdate_replies(store, slot, "answered")
 
 
 def _pre_send(office: Office, chart: Chart, draft: Draft) -> Callable[[Draft], Draft] | None:
