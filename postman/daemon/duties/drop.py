@@ -17,7 +17,7 @@ from postman.mail.draft import BODY_LIMIT, Draft
 from postman.office.office import Office
 from postman.office.post import drop_file
 from postman.store import problems
-from postman.store.address import Actor, Address
+from postman.store.address import Actor, Address, new_id
 from postman.store.bell import Bell
 from postman.store.problems import Trouble
 from postman.text import one_line
@@ -27,6 +27,7 @@ SETTLE_UNFINISHED = 10.0  # and one that looks cut short
 RESCAN = 5.0
 MOST_AT_ONCE = 100
 FILE_LIMIT = BODY_LIMIT + 64 * 1024
+TAKEN = ".taken-"
 Signature = tuple[int, int, int]
 
 
@@ -41,9 +42,17 @@ class Drop(Duty):
     def tick(self, now: float) -> float:
         folder = self.store.folder.directory("post", create=True)
         try:
-            files = _listing(folder)
+            pause = self._look(folder, now)
+            self._sweep(folder)
+            return pause
         finally:
             os.close(folder)
+
+    def close(self) -> None:
+        self._watch.close()
+
+    def _look(self, folder: int, now: float) -> float:
+        files = _listing(folder)
         self._seen = {name: self._sighting(name, found, now) for name, found in files.items()}
         settled = [name for name, (_, since) in self._seen.items() if not 0 <= now - since < SETTLE]
         stuck, taken = [], 0
@@ -53,38 +62,49 @@ class Drop(Duty):
                     Trouble("drop_file", f"{self.store.folder.join('post')}/{one_line(name)} {fault}")
                 )
             elif taken < MOST_AT_ONCE:
-                taken += self._take(name, abs(now - self._seen[name][1]))
+                taken += self._take(folder, name, abs(now - self._seen[name][1]))
         problems.report(self.store, "drop", stuck[:10])
         if taken == MOST_AT_ONCE:
             return 0
         unsettled = len(self._seen) > len(stuck) + taken
         return SETTLE / 4 if unsettled else RESCAN
 
-    def close(self) -> None:
-        self._watch.close()
-
     def _sighting(self, name: str, found: os.stat_result, now: float) -> tuple[Signature, float]:
         known = self._seen.get(name)
         return known if known and known[0] == _signature(found) else (_signature(found), now)
 
-    def _take(self, name: str, age: float) -> bool:
+    def _take(self, folder: int, name: str, age: float) -> bool:
         signature = self._seen[name][0]
         try:
             with open(self.store.folder.open(f"post/{name}"), "rb") as file:
                 if _being_written(file.fileno(), self.store.folder.join(f"post/{name}")):
                     return False
                 data = file.read(FILE_LIMIT)
-                if _signature(os.fstat(file.fileno())) != signature:
+                if _signature(found := os.fstat(file.fileno())) != signature:
                     return False
         except FileNotFoundError:
             return False
         if drop_file.looks_unfinished(data) and age < SETTLE_UNFINISHED:
             return False
         self._deliver(name, data, key=f"drop:{signature}")  # with the key, a crash here delivers it once
-        with suppress(FileNotFoundError):  # a script may have put its next message under the same name
-            if _signature(os.lstat(self.store.folder.join(f"post/{name}"))) == signature:
-                self.store.folder.remove(f"post/{name}")
+        with suppress(FileNotFoundError):
+            os.rename(name, _as_taken(found), src_dir_fd=folder, dst_dir_fd=folder)
         return True
+
+    def _sweep(self, folder: int) -> None:
+        """Under its hidden name no new writer finds a file, so once the old ones have gone it is final.
+
+        One that is not what was delivered is mail again: it has grown, or was another with the same name.
+        """
+        for name in [each for each in os.listdir(folder) if each.startswith(TAKEN)]:
+            with suppress(FileNotFoundError):
+                if name != _as_taken(os.lstat(name, dir_fd=folder)):
+                    os.rename(name, new_id("changed-") + ".md", src_dir_fd=folder, dst_dir_fd=folder)
+                    continue
+                with open(self.store.folder.open(f"post/{name}"), "rb") as file:
+                    busy = _being_written(file.fileno(), self.store.folder.join(f"post/{name}"))
+                    if not busy and name == _as_taken(os.fstat(file.fileno())):
+                        os.unlink(name, dir_fd=folder)
 
     def _deliver(self, name: str, data: bytes, key: str) -> None:
         try:
@@ -93,7 +113,12 @@ class Drop(Duty):
                 self.office.deliver(draft._replace(key=draft.key or key))
         except (BadInput, Refused) as fault:
             whole = Draft(Actor(Address(self.office.team, "unknown"), "drop"), drop_file.text_of(data))
-            dead.keep(self.store, whole, f"post/{one_line(name)}: {fault.message}")
+            reason = f"post/{one_line(name)}: {fault.message}"
+            if not whole.body.startswith("---"):
+                reason += (
+                    ". If this is the rest of a file that was taken, write to NAME.tmp and then rename it"
+                )
+            dead.keep(self.store, whole, reason)
 
 
 def _listing(folder: int) -> dict[str, os.stat_result]:
@@ -108,6 +133,10 @@ def _listing(folder: int) -> dict[str, os.stat_result]:
 
 def _signature(found: os.stat_result) -> Signature:
     return found.st_ino, found.st_size, found.st_ctime_ns
+
+
+def _as_taken(found: os.stat_result) -> str:
+    return f"{TAKEN}{found.st_ino}-{found.st_size}-{found.st_mtime_ns}"
 
 
 def _unusable(name: str, found: os.stat_result) -> str:

@@ -1,0 +1,53 @@
+from contextlib import ExitStack, closing
+from itertools import count
+
+import pytest
+
+from postman.daemon.duties.drop import SETTLE, Drop
+from postman.office.post import drop_file
+
+MAIL = "---\nfrom: orchestrator\nto: worker\n---\nOne.\n"
+
+
+@pytest.fixture
+def take(project):
+    seconds = count(0, SETTLE)
+
+    def take():
+        """With a new duty each time, as after a restart."""
+        with closing(Drop(office, lambda: None)) as duty:
+            for _ in range(3):
+                duty.tick(next(seconds))
+        return [letter.body for letter in iter(office.pop, None)]
+
+    office = project.office("worker")
+    (project.home / "post/a.md").write_text(MAIL)
+    return take
+
+
+def test_what_is_appended_after_a_file_was_taken_is_kept_with_the_cause(project, take):
+    assert take() == ["One.\n"]
+    with open(project.home / "post/a.md", "a") as file:
+        file.write("Two.\n")
+    assert take() == []
+    [dead] = project.json("dead", "list")["dead_letters"]
+    assert dead["body"] == "Two.\n" and "rest of a file" in dead["reason"] and ".tmp" in dead["reason"]
+
+
+@pytest.mark.parametrize(("more", "again"), [("Two.\n", ["One.\nTwo.\n"]), ("", [])])
+def test_a_writer_that_opens_a_file_while_it_is_delivered_loses_nothing(
+    project, take, monkeypatch, more, again
+):
+    read, opened = drop_file.read, []
+
+    def read_while_it_is_opened(data):
+        monkeypatch.setattr(drop_file, "read", read)
+        opened.append(writer.enter_context(open(project.home / "post/a.md", "a")))  # noqa: SIM115
+        return read(data)
+
+    monkeypatch.setattr(drop_file, "read", read_while_it_is_opened)
+    with ExitStack() as writer:
+        assert take() == ["One.\n"]
+        opened[0].write(more)
+    assert take() == again
+    assert not any((project.home / "post").iterdir())
