@@ -55,6 +55,18 @@ def find(config: str | None = None, home: str | None = None) -> Place:
     return place
 
 
+def flags(place: Place) -> list[str]:
+    """The fewest and shortest flags with which a command that is run from here finds that office."""
+    chart = place.project if os.path.basename(place.chart) == CHART else place.chart
+    for config, home in (("", ""), (chart, ""), ("", place.home)):
+        try:
+            if find(config, home) == place:
+                return ["--config", config] if config else ["--home", home] if home else []
+        except BadInput:
+            pass
+    return ["--config", chart, "--home", place.home]
+
+
 def user_state() -> str:
     return os.path.realpath(f"{_xdg('XDG_STATE_HOME', '~/.local/state')}/postman")
 

@@ -207,3 +207,16 @@ def test_a_member_does_not_search_the_backlog_of_its_pool(project):
         for _ in range(200):
             lead.send("coder#2", "task", reply_required=True)
     assert steps() < before * 1.2
+
+
+@pytest.mark.parametrize("extra", ["subject", "attachment", "footer", "paths"])
+def test_pop_all_fits_in_8_kib_whatever_its_front_matter_holds(project, extra):
+    if extra == "footer":
+        project.chart.write_text(project.chart.read_text() + "\n## `message_footer`\n\n" + "Be brief. " * 50)
+    home = ["--home", project.path / ("deep/" * 80)] if extra == "paths" else []
+    flags = {"subject": ["--subject", "長" * 200], "attachment": ["--attach", project.chart] * 5}
+    for _ in range(24):
+        send(project, "x" * 100, "--reply-required", *flags.get(extra, ()), *home)
+    pop(project, *home)  # the briefing
+    printed = project("pop", "--as", "worker", "--all", *home).out
+    assert 4096 < len(printed.encode()) <= 8192

@@ -72,3 +72,11 @@ def test_only_a_persons_terminal_counts_as_human(project, terminal, agent, code)
     os.close(ours)
     os.close(theirs)
     assert project.json("pop", "--as", "messenger").get("from") == (None if code else "human")
+
+
+def test_only_the_flags_that_are_needed_lead_to_an_office(project, tmp_path, monkeypatch):
+    usual, apart = place.find(), place.find(home=str(tmp_path / "state"))
+    config, home = ["--config", str(project.path)], ["--home", apart.home]
+    assert (place.flags(usual), place.flags(apart)) == ([], home)
+    monkeypatch.chdir("/")
+    assert (place.flags(usual), place.flags(apart)) == (config, config + home)

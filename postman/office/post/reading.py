@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import time
 
+from postman.lean import dumps
 from postman.mail import exits, inbox, routes
 from postman.mail import message as messages
 from postman.mail.letter import letter
-from postman.office import briefing
+from postman.office import briefing, place
 from postman.store.address import parse
 
 TYPE_CHECKING = False
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from postman.mail.letter import Letter
     from postman.office.office import Office
 
-LETTER_OVERHEAD = 300
+LETTER_OVERHEAD = 300  # ids, times, flags and the reply command; `_size` adds what has no bound
 
 
 class Visit(inbox.Claim):
@@ -65,13 +66,22 @@ class Visit(inbox.Claim):
         chosen: list[messages.Message] = []
         used = 0
         for message in self._waiting():
-            used += len(messages.body(self.store, message).encode()) + LETTER_OVERHEAD if room else 0
+            used += self._size(message) if room else 0
             if chosen and room and used > room:
                 break
             chosen.append(message)
             if len(chosen) == most:
                 break
         return chosen
+
+    def _size(self, message: messages.Message) -> int:
+        """About how many bytes it takes as text."""
+        parts = [messages.body(self.store, message), message.subject, *message.labels, dumps(message.details)]
+        parts += [
+            self.office.chart.footer,
+            *(place.flags(self.office.place) if message.reply_required else ()),
+        ]
+        return len("".join(parts).encode(errors="replace")) + LETTER_OVERHEAD
 
     def _briefing(self) -> str | None:
         self._briefed = briefing.unseen(self.office, self.reader) if routes.is_agent(self.reader) else ""
