@@ -15,10 +15,10 @@ from postman.chart.document import compile_chart
 from postman.clock import span
 from postman.daemon import control
 from postman.errors import BadInput, PostmanError
-from postman.lean import loads
 from postman.mail import copies
 from postman.mail import message as messages
 from postman.office import trust
+from postman.office.health import soundness
 from postman.office.hooks import turn_hooks
 from postman.office.loading import located
 from postman.office.office import Office
@@ -27,12 +27,12 @@ from postman.office.teams import binding, launch, seating
 from postman.runtimes import NAMES
 from postman.runtimes.known import RUNTIMES
 from postman.runtimes.runtime import Runtime
-from postman.store import locks, members, sessions
+from postman.store import events, locks, members, sessions
 from postman.store.address import Address
 from postman.text import counted, quoted
 
 OLDEST_TMUX = (3, 2, "a")
-RECENT = 3600.0
+RECENT, MOST_EVENTS = 3600.0, 5000
 DOCTOR_FIX = "postman doctor --fix"
 
 
@@ -102,7 +102,7 @@ def _chart(place: Place) -> Findings:
 
 def _store(office: Office) -> Findings:
     store, home = office.store, office.place.home
-    if (verdict := store.value("PRAGMA quick_check(1)")) != "ok":
+    if verdict := soundness.damage(store):
         yield Finding("error", f"{store.path} is damaged: {verdict}", "postman restore FILE, from a backup")
         return
     if os.stat(home).st_mode & 0o077:
@@ -114,8 +114,8 @@ def _store(office: Office) -> Findings:
         )
     if not os.path.exists(f"{home}/.gitignore"):
         yield Finding("warning", "git does not ignore the state folder", DOCTOR_FIX, store.folder.create)
-    everything = messages.select(store, "1")
-    if lost := [each for each in everything if not os.path.isfile(store.folder.join(copies.name(each)))]:
+    lost, count = soundness.uncopied(store)
+    if lost:
 
         def rebuild() -> None:
             for each in lost:
@@ -124,7 +124,7 @@ def _store(office: Office) -> Findings:
         yield Finding(
             "warning", f"{counted(len(lost), 'message')} without a copy in mail/", DOCTOR_FIX, rebuild
         )
-    yield Finding("ok", f"{home}, {counted(len(everything), 'message')}")
+    yield Finding("ok", f"{home}, {counted(count, 'message')}")
 
 
 def _daemon(office: Office) -> Findings:
@@ -197,16 +197,13 @@ def _hooks(office: Office) -> Findings:
     for problem in turn_hooks.problems(office.chart):
         if "hook" in problem.message:
             yield Finding("warning", problem.message, "see docs/agent-clis.md for what each CLI supports")
-    lately = "FROM journal WHERE seq > (SELECT max(seq) FROM journal) - 5000 AND at > ? AND event = ?"
-    if failed := store.row(
-        f"SELECT at, details {lately} ORDER BY seq DESC", store.now() - RECENT, "hook_failed"
-    ):
-        said = loads(failed[1])
-        message = (
-            f"{said.get('hook', 'a hook')} failed {span(store.now() - failed[0])} ago: {said.get('error')}"
-        )
+    last = events.all_after(store, events.latest(store) - MOST_EVENTS)
+    lately = [each for each in last if store.now() - each.at < RECENT]
+    for failed in [each for each in lately if each.event == "hook_failed"][-1:]:
+        hook, error = failed.details.get("hook", "a hook"), failed.details.get("error")
+        message = f"{hook} failed {span(store.now() - failed.at)} ago" + (f": {error}" if error else "")
         yield Finding("warning", message, "postman log shows each failure")
-    readers = store.rows(f"SELECT team, actor, member {lately} AND pane != ''", store.now() - RECENT, "read")
+    readers = {each.by.address for each in lately if each.event == "read" and each.by.pane}
     for member in members.everyone(store):
         if (
             member.pane

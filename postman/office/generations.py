@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from postman.errors import BadInput, MachineFault
 from postman.mail.message import WAITING
+from postman.office.health import soundness
 from postman.office.place import Place
 from postman.office.runs import approval
 from postman.store import database, journal, migrations, snapshot
@@ -167,7 +168,7 @@ def _carry_over(present: Store, copy: Store) -> None:
 def _move_if_damaged(place: Place) -> str | None:
     try:
         with closing(Store(place.home)) as store:
-            if store.value("PRAGMA quick_check(1)") == "ok":
+            if not soundness.damage(store):
                 return None
     except MachineFault as fault:
         if fault.code != "store_damaged":
