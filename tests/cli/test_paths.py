@@ -1,13 +1,12 @@
 """The quick path and Typer must mean the same by the same words."""
 
 import os
+import random
 import subprocess
 import sys
 
 import pytest
 import typer
-from hypothesis import HealthCheck, given, seed, settings
-from hypothesis import strategies as st
 
 import postman
 from postman.cli import full, quick
@@ -29,22 +28,14 @@ print(code, *{name.partition(".")[0] for name in set(sys.modules) - before}, fil
 def test_both_paths_read_any_call_alike():
     seen = []
     command = typer.main.get_command(full.application(lambda verb, values: seen.append((verb, values)) or 0))
-
-    @seed(1)
-    @settings(max_examples=600, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-    @given(st.data())
-    def compare(data):
-        verb = VERBS[data.draw(st.sampled_from(sorted(VERBS)))]
+    dice = random.Random(1)
+    for verb in [VERBS[name] for name in sorted(VERBS)] * 40:
         names = [name for flag in verb.flags if flag.option for name in (flag.name, flag.short) if name]
-        words = st.sampled_from(
-            [*names, *(f"{name}=a=b" for name in names), *["x", "", "-", "--", "-5", "障害"] * 3]
-        )
-        argv = [*verb.name.split(), *data.draw(st.lists(words, max_size=6))]
+        words = [*names, *(f"{name}=a=b" for name in names), *["x", "", "-", "--", "-5", "障害"] * 3]
+        argv = [*verb.name.split(), *dice.choices(words, k=dice.randrange(7))]
         if parsed := quick.parse(argv):
             command.main(argv, "postman", standalone_mode=False)
-            assert seen[-1] == parsed
-
-    compare()
+            assert seen[-1] == parsed, argv
     assert len(seen) > 100
 
 
