@@ -4,6 +4,7 @@ usage: agent.py FOLDER [QUIRK...]. It appends to FOLDER/keys and FOLDER/lines, a
 """
 
 import os
+import re
 import select
 import subprocess
 import sys
@@ -61,6 +62,8 @@ def submit():
 
 
 tty.setraw(0)
+if "brackets" in quirks:
+    os.write(1, b"\x1b[?2004h")
 draw()
 while True:
     ordered = os.path.exists(f"{folder}/order")  # keys that came before an order are taken before it
@@ -73,8 +76,8 @@ while True:
             quirks.remove("overtakes")
             text += keys.decode()
             obey("busy")
-        for key in keys.decode() if mode == "idle" else "":
-            if key != "\r":
+        for key in re.sub(r"\x1b\[20[01]~", "", keys.decode()) if mode == "idle" else "":
+            if key not in "\r\t":
                 text, typed_at = text + key, time.monotonic()
                 os.write(1, key.encode())
             elif "deaf" not in quirks and time.monotonic() - typed_at > 0.05:  # else it is part of a paste

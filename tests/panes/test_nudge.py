@@ -18,10 +18,12 @@ from postman.runtimes.screen import MAIL, Screen
 from tests.panes.stand_in import StandIn
 from tests.waiting import until
 
+PASTED = f"\x1b[200~{MAIL}\x1b[201~"
 
-def send(tmux, pane, prompt="", patience=20):
+
+def send(tmux, pane, prompt="", patience=20, urgent=False):
     pid = int(tmux("display-message", "-p", "-t", pane, "#{pane_pid}"))
-    return nudge.send(Server(tmux.socket), Nudge(pane, pid, prompt), patience)
+    return nudge.send(Server(tmux.socket), Nudge(pane, pid, prompt, urgent=urgent), patience)
 
 
 def shows(tmux, pane, text):
@@ -31,6 +33,13 @@ def shows(tmux, pane, text):
 @pytest.fixture
 def agent(tmux, tmp_path):
     return StandIn(tmp_path).open(tmux)
+
+
+@pytest.fixture
+def claude(tmux, tmp_path):
+    agent = StandIn(tmp_path, "claude", "brackets").called("claude").open(tmux)
+    shows(tmux, agent.pane, "shortcuts")
+    return agent
 
 
 def test_an_agent_that_takes_a_quick_enter_for_a_newline_gets_the_nudge_submitted_once(tmux, agent):
@@ -48,17 +57,40 @@ def test_no_key_reaches_a_dialog_a_menu_or_a_long_tool_call(tmux, agent, mode, s
     assert agent.keys == ""
 
 
-def test_a_dialog_that_opens_after_the_echo_gets_no_enter(tmux, agent, monkeypatch):
+@pytest.mark.parametrize(("mode", "sign"), [("dialog", "proceed"), ("busy", "esc to interrupt")])
+def test_urgent_mail_sends_no_key_to_a_cli_that_asks_or_works(tmux, claude, mode, sign):
+    claude.order(mode)
+    shows(tmux, claude.pane, sign)
+    assert send(tmux, claude.pane, prompt=None, urgent=True) == "held"
+    assert claude.keys == ""
+
+
+def test_a_cli_whose_screen_is_not_understood_gets_no_key(tmux, tmp_path):
+    agent = StandIn(tmp_path).called("claude").open(tmux)
+    assert send(tmux, agent.pane) == "held"
+    assert agent.keys == ""
+
+
+def test_codex_gets_a_paste_and_tab_so_neither_a_hotkey_nor_enter(tmux, claude, monkeypatch):
+    monkeypatch.setitem(RUNTIMES, "claude", replace(RUNTIMES["codex"], read=RUNTIMES["claude"].read))
+    assert send(tmux, claude.pane, prompt=None, urgent=True) == "submitted"
+    assert claude.keys == PASTED + "\t"
+
+
+@pytest.mark.parametrize(("order", "sign"), [("dialog", "proceed"), ("busy", "esc to"), ("submit", "\xa0\n")])
+def test_a_dialog_a_turn_or_an_emptied_composer_after_the_echo_gets_no_enter(
+    tmux, claude, monkeypatch, order, sign
+):
     def sleep(seconds):
         if seconds == nudge.SETTLE:
-            agent.order("dialog")
-            shows(tmux, agent.pane, "Allow")
+            claude.order(order)
+            until(lambda: sign in tmux("capture-pane", "-p", "-t", claude.pane))
         time.sleep(seconds)
 
     monkeypatch.setattr(nudge, "time", SimpleNamespace(sleep=sleep, monotonic=time.monotonic))
-    assert send(tmux, agent.pane) == "held"
-    agent.order("idle")
-    assert agent.keys == MAIL
+    assert send(tmux, claude.pane, prompt=None) == "held"
+    claude.order("idle")
+    assert claude.keys == PASTED
 
 
 @pytest.mark.parametrize("draft", ["see a >", f"{MAIL} --all", f"not {MAIL}"])
@@ -164,20 +196,18 @@ def test_wake_type_gives_no_enter_to_a_working_cli_behind_a_script_or_ssh(tmux, 
     assert send(tmux, agent.pane, prompt=None if program == "claude" else "") == "submitted"
 
 
-def test_a_cli_that_only_looks_idle_between_two_steps_gets_nothing(tmux, tmp_path, monkeypatch):
+def test_a_cli_that_only_looks_idle_between_two_steps_gets_nothing(tmux, claude, monkeypatch):
     monkeypatch.setitem(RUNTIMES, "claude", replace(RUNTIMES["claude"], flicker=RUNTIMES["gemini"].flicker))
-    agent = StandIn(tmp_path, "claude").called("claude").open(tmux)
-    shows(tmux, agent.pane, "shortcuts")
 
     def look_as_it_goes_on(view, prompt):
         seen = look(view, prompt)
-        agent.order("busy")
-        shows(tmux, agent.pane, "esc to interrupt")
+        claude.order("busy")
+        shows(tmux, claude.pane, "esc to interrupt")
         return seen
 
     monkeypatch.setattr(nudge, "look", look_as_it_goes_on)
-    assert send(tmux, agent.pane, prompt=None) == "held"
-    assert agent.keys == ""
+    assert send(tmux, claude.pane, prompt=None) == "held"
+    assert claude.keys == ""
 
 
 def test_a_pane_without_wake_type_is_not_typed_into(tmux, agent):
