@@ -48,6 +48,7 @@ class Call:
             from postman.office.office import Office
 
             self._office = Office(self.place, self.values.get("team"), self.values.get("as_node"), "cli")
+            self.warn(self._office.store_warning)
             self.warn(self._office.chart_warning)
         return self._office
 

@@ -13,14 +13,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
+from postman.clock import stamp
 from postman.errors import BadInput, MachineFault
 from postman.mail.message import WAITING
 from postman.office.health import soundness
 from postman.office.place import Place
 from postman.office.runs import approval
-from postman.store import database, journal, migrations, snapshot
+from postman.store import database, journal, migrations, problems, snapshot
 from postman.store.address import Actor
 from postman.store.database import Store
+from postman.text import quoted
 
 HOUR, DAY = 3600, 86400
 HOURS_KEPT, DAYS_KEPT = 24, 14
@@ -110,6 +112,25 @@ def restore(place: Place, source: sqlite3.Connection, name: str, by: Actor) -> s
             snapshot.overwrite(store, copy.connection, save_present)
             store.afterwards(store.folder.ring)
     return saved
+
+
+def report_loss(store: Store, place: Place) -> str:
+    """For a store that has just been made: a warning, which status keeps, if it had a predecessor."""
+    copies = []
+    with suppress(OSError):  # a sandbox may hide the user's state folder
+        copies = listing(place)
+    if not copies:
+        return ""
+    last = max(copies, key=lambda each: (each.kind != "before-restore", each.at))
+    message = (
+        f"the store was deleted, and this one is new; `postman restore {quoted(last.path)}` brings back "
+        f"its copy of {stamp(last.at)}, and `postman cancel --all` starts afresh"
+    )
+    with store.transaction():
+        if problems.reported_by(store, "store"):  # another command was quicker, or the daemon has rescued it
+            return ""
+        problems.report(store, "store", [problems.Trouble("store_replaced", message)])
+    return message
 
 
 def rewrite(place: Place, change: Callable[[Store], object]) -> None:

@@ -47,7 +47,7 @@ class Office:
         door: str = "python",
         clock: Callable[[], float] = time.time,
     ) -> None:
-        if not os.path.exists(f"{place.home}/{FILE}"):
+        if new := not os.path.exists(f"{place.home}/{FILE}"):
             loading.refuse_tracked(place.home)
         self.place = place
         self.door = door
@@ -56,7 +56,12 @@ class Office:
         self._caller: Address | None = None
         self._trusted: tuple[Chart, str, Chart] | None = None
         self._trust_record = f"{place.private}/{trust.RECORD}"
+        self.store_warning = ""
         try:
+            if new and os.path.isdir(place.private):
+                from postman.office import generations
+
+                self.store_warning = generations.report_loss(self.store, place)
             self._loaded = loading.load(self.store, place)
             self.team = caller.team_of(self, team)
         except BaseException:

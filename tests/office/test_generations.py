@@ -1,4 +1,6 @@
 import os
+import re
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -105,6 +107,18 @@ def test_restore_brings_back_a_deleted_state_folder(project):
     project.home.rename(project.path / "gone")
     assert project.json("restore", "--at", "now")["saved"] is None
     assert bodies(project) == ["safe"]
+
+
+def test_a_new_store_in_place_of_a_deleted_one_says_once_how_to_get_that_back(project):
+    assert "restore" not in project("status").err
+    send(project, "safe")
+    project("backup")
+    project.home.rename(project.path / "gone")
+    first, second = (project("pop", "--as", "worker").err for _ in range(2))
+    command = re.search("`postman (restore .*?)`", first)[1]
+    assert "restore" not in second and command in project.problems()["store_replaced"]
+    project(*shlex.split(command))
+    assert bodies(project) == ["safe"] and "store_replaced" not in project.problems()
 
 
 def test_nobody_can_commit_between_saving_the_present_and_replacing_it(project, monkeypatch):
