@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from postman.cli.verb import AS, BODY, COMMON, CONFIG, HOME, TEAM
+from postman.cli.verb import AS, BODY, COMMON, TEAM
 from postman.errors import BadInput, MachineFault, PostmanError, Refused
 from postman.lean import dumps
 from postman.text import quoted, visible
@@ -59,18 +59,14 @@ class Call:
 
     def command(self, words: str) -> str:
         """A command to suggest, which this caller can run as shown."""
-        flags = [TEAM, AS, *([CONFIG, HOME] if self._elsewhere() else [])]
-        given = [f"{flag.name} {quoted(value)}" for flag in flags if (value := self.values.get(flag.key))]
+        from postman.office import place
+
+        given = [
+            f"{flag.name} {quoted(value)}" for flag in (TEAM, AS) if (value := self.values.get(flag.key))
+        ]
+        if self.values.get("config") or self.values.get("home"):
+            given += map(quoted, place.flags(self.place))
         return " ".join(["postman", words, *given])
-
-    def _elsewhere(self) -> bool:
-        """Would a command without --config and --home miss this office?"""
-        from postman.office.place import find
-
-        try:
-            return bool(self.values.get("config") or self.values.get("home")) and find() != self.place
-        except PostmanError:
-            return True
 
     def result(self, data: Mapping[str, Any], text: str = "") -> None:
         """Print `data` under --json, and otherwise `text`, with any control codes spelled out."""

@@ -214,7 +214,8 @@ def test_a_pools_member_holds_what_it_pops_and_its_thread_follows_it(project):
 def test_the_reply_command_names_an_office_that_would_not_be_found(project, asked, monkeypatch):
     assert "--config" not in project("show", asked, "--config", project.chart).out
     monkeypatch.chdir("/")
-    shown = project("show", asked, "--as", "coder", "--config", project.chart).out
+    shown = project("show", asked, "--as", "coder", "--config", project.chart, "--home", project.home).out
+    assert f"--as coder --config {project.path} -m" in shown
     assert "sent" in project(*shlex.split(frontmatter.loads(shown)["reply"])[1:]).out
 
 
