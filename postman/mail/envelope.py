@@ -96,9 +96,8 @@ def _reply(store: Store, chart: Chart, draft: Draft, original: Message) -> Envel
         return as_plain_mail(store, sender, Envelope(original.sender, "mail", original, original.id))
     if not slot.open:
         warning = f"{slot.id} was already {slot.state}, so this went as plain mail"
-        return Envelope(
-            slot.asker, "request" if draft.reply_required else "mail", original, slot.id, None, warning
-        )
+        asks = draft.reply_required and slot.state == "answered"  # nobody owes an answer about dead work
+        return Envelope(slot.asker, "request" if asks else "mail", original, slot.id, None, warning)
     return Envelope(slot.asker, _reply_kind(draft, slot), original, slot.id, slot)
 
 

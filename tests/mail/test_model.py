@@ -119,7 +119,7 @@ class Mailbox(RuleBasedStateMachine):
 
         if not right:
             return self.refused(action)
-        self.stored(action(), sender, request.asker, how == "question")
+        self.stored(action(), sender, request.asker, how == "question" and request.state != "cancelled")
         request.seen = True
         if how == "question" and request.state == "open":
             self.requests[-1].about = request

@@ -281,3 +281,9 @@ def test_a_refused_reply_is_kept_but_is_no_problem_once_its_request_is_closed(pr
     )
     project("send", "--as", "reviewer", "--to", "nobody", "-m", "lost", code=3)
     assert project.problems()["dead_letters"].startswith("1 dead")
+
+
+def test_a_question_that_comes_after_the_cancel_opens_no_slot(project, asked):
+    project("cancel", asked, "--as", "lead")
+    assert "plain mail" in project("reply", asked, "--as", "coder", "--reply-required", "-m", "which?").err
+    assert (stage(project), project.json("pop", "--as", "lead")["body"]) == ([], "which?")
