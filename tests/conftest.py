@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 
 import pytest
 
@@ -27,3 +28,11 @@ def project(tmp_path, monkeypatch, tmux):
     monkeypatch.chdir(made.path)
     yield made
     made.close()
+
+
+@pytest.fixture
+def relay():
+    """Front matter for a relay with no server: the test holds the port, and nothing listens on it."""
+    with socket.socket() as own:
+        own.bind(("127.0.0.1", 0))
+        yield f"relay:\n  url: nats://127.0.0.1:{own.getsockname()[1]}"

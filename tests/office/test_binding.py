@@ -109,8 +109,8 @@ def test_a_pane_whose_node_has_left_the_chart_is_not_taken_for_a_person(project,
     assert "no node worker" in project("send", "--to", "orchestrator", "-m", "hi", code=3).err
 
 
-def test_only_the_served_session_and_this_hosts_nodes_are_bound(project, tmux):
-    project.draw(settings="relay: {url: 'nats://127.0.0.1:1'}", worker="host: far")
+def test_only_the_served_session_and_this_hosts_nodes_are_bound(project, tmux, relay):
+    project.draw(settings=relay, worker="host: far")
     tmux.pane("worker"), tmux.pane("orchestrator", session="else")
     assert list(seats(project)) == []
     assert "@postman" not in tmux("show-options", "-t", "=else:")

@@ -134,10 +134,9 @@ def test_a_refused_run_is_one_dead_letter(schedule):
 
 
 @pytest.mark.parametrize(("host", "runs"), [("desk", 1), ("lab", 0)])
-def test_only_one_host_fires_a_job(schedule, monkeypatch, host, runs):
+def test_only_one_host_fires_a_job(schedule, monkeypatch, relay, host, runs):
     monkeypatch.setenv("POSTMAN_HOST", host)
-    settings = job() + "\nrelay:\n  url: nats://127.0.0.1:1"
-    night = schedule(settings, messenger="host: desk", worker="host: lab")
+    night = schedule(f"{job()}\n{relay}", messenger="host: desk", worker="host: lab")
     night.at("2026-06-01T09:00Z")
     assert night.store.value("SELECT count(*) FROM messages") == runs
 

@@ -202,9 +202,9 @@ def test_the_person_s_step_also_goes_to_a_trusted_chat_channel(project, trusted)
     assert [tuple(each) for each in outbox.queues(night.store)] == [("slack", "slack", 1)] * trusted
 
 
-def test_of_two_hosts_the_asker_s_escalates_and_the_holder_s_reminds(project, monkeypatch):
+def test_of_two_hosts_the_asker_s_escalates_and_the_holder_s_reminds(project, monkeypatch, relay):
     hosts = {"messenger": "host: desk", "worker": "host: lab"}
-    project.draw(settings="relay:\n  url: nats://127.0.0.1:1", **hosts)
+    project.draw(settings=relay, **hosts)
     monkeypatch.setenv("POSTMAN_HOST", "desk")
     night = Night(project)
     night.set("idle", "worker", "reviewer")
