@@ -7,6 +7,7 @@ import time
 
 from benchmarks.bench import cpu_seconds, resident_mb
 from benchmarks.commands import BODY
+from postman.store import search
 from tests.hosts.network import Network
 from tests.waiting import until
 
@@ -36,6 +37,7 @@ def run(bench):
     network.settle()
     _sustained(bench, network, boss, bench.count(5000, 100))
     _backlog(bench, network, boss, bench.count(5000, 100))
+    search.catch_up(builder.store)  # the daemon is not idle while it indexes the flood
     _idle(bench, builder.daemon.pid, bench.count(10, 1))
 
 

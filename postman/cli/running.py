@@ -94,14 +94,19 @@ def wait_for_agents(office: Office, opened: Opened) -> None:
     reading.until(office, settled, START_UP)
 
 
-def report_up(call: Call, opened: Opened, joining: bool) -> str:
+def count_work(office: Office) -> tuple[int, int]:
+    """The team's unread mail and open requests."""
+    counts = [tally for each, tally in tallies.by_node(office.store).items() if each.team == office.team]
+    return sum(tally.unread for tally in counts), sum(tally.owes for tally in counts)
+
+
+def report_up(call: Call, opened: Opened, old_work: tuple[int, int], joining: bool) -> str:
     """Returns the one line that is worth showing inside tmux."""
     office, team = call.office, call.office.team
     rows = [
         members.get(office.store, member) or members.Member(member) for member in _in_order(office, opened)
     ]
-    counts = [tally for each, tally in tallies.by_node(office.store).items() if each.team == team]
-    unread, owed = sum(tally.unread for tally in counts), sum(tally.owes for tally in counts)
+    unread, owed = old_work
     width = max(cell_len(row.address.label(team)) for row in rows)
     started = f"started {counted(len(opened.started), 'pane')}" if opened.started else "nothing was missing"
     lines = [f"team {team}, in tmux session {opened.session_name}: {started}"]

@@ -60,8 +60,8 @@ def _run(office: Office, on_ready: Callable[[], object]) -> None:
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 signal.signal(number, lambda number, _: _interrupt(stopping, number, store))
             _round(loop)
-            lock.write(b"%d\n" % os.getpid())
             journal.record(store, postman_itself(), "daemon_started", pid=os.getpid())
+            lock.write(b"%d\n" % os.getpid())  # it says "ready", so nothing that can fail comes after
             on_ready()
             while not stopping and not os.path.lexists(store.folder.join(STOP)):
                 loop.rest()

@@ -59,7 +59,7 @@ def test_start_in_the_foreground_serves_its_own_session_until_ctrl_c(project, tm
 
 
 def test_killing_the_daemon_and_tmux_loses_no_mail_or_slot_and_up_wakes_the_old_work(project, tmux):
-    worker, boss = StandIn(project.path), StandIn(project.path)
+    worker, boss = StandIn(project.path), StandIn(project.path, "pops")
     project.draw(PAIR, worker=scripted(worker), boss=scripted(boss))
     assert [each["state"] for each in project.json("up")["panes"]] == ["idle", "idle"]
     project("pause")
@@ -73,8 +73,7 @@ def test_killing_the_daemon_and_tmux_loses_no_mail_or_slot_and_up_wakes_the_old_
     until(lambda: not control.running(project.office().store.folder))
     project("resume")
     assert "Waking old work: 1 unread message and 1 open request" in project("up").out
-    until(lambda: (worker.lines, boss.lines) == ([CARRY_ON], [MAIL]), lambda: (worker.lines, boss.lines))
-    assert project.json("pop", "--as", "boss")["body"] == "not lost"
+    until(lambda: worker.lines == [CARRY_ON] and "not lost" in boss.mail, lambda: (worker.lines, boss.mail))
     assert [each["id"] for each in project.json("status")["open"]] == [request]
 
 

@@ -36,7 +36,6 @@ def test_a_full_disk_is_exit_1_and_loses_nothing_that_was_accepted(project):
         $SEND -m first >/dev/null && echo first
         postman start >/dev/null
         trap 'postman stop >/dev/null' EXIT
-        until postman log --json | grep daemon_started >/dev/null; do sleep 0.05; done
         cat /dev/zero > disk/filler || true
         for n in $(seq 20); do
             if $SEND -m "full $n" >/dev/null; then echo "full $n"; else test $? = 1; fi
@@ -72,7 +71,6 @@ def test_a_read_only_store_can_be_read_and_refuses_writes_by_name(project):
 def test_a_held_lock_delays_a_send_or_fails_it_by_name_and_never_blocks_status(project):
     project(*SEND, "-m", "before")
     pid = project.start_daemon()
-    until(lambda: "daemon_started" in project("log", "--json").out)
     with project.office().store.transaction():
         assert project.json("status")["open_count"] == 1
         assert "locked by another process" in project.run(*SEND, "-m", "too long", code=1).err

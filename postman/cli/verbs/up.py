@@ -16,12 +16,13 @@ def up(call: Call, agent: str | None, detach: bool, fresh: bool) -> None:
 
     office = call.office
     running.offer_trust(call)
+    old_work = running.count_work(office)  # before a woken agent reads any of it
     opened = opening.up(office, agent or "", fresh, running.window_size())
     if control.start(office):
         office.store.remember(running.DAEMON_BY_UP, 1)
     running.wait_for_agents(office, opened)
     joining = not detach and not call.json and running.can_join(opened)
-    headline = running.report_up(call, opened, joining)
+    headline = running.report_up(call, opened, old_work, joining)
     running.select_entry(office, opened)
     if joining:
         running.join(call, opened, headline)
