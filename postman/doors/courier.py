@@ -49,13 +49,13 @@ class Undeliverable(Exception):
 def check_status(who: str, status: int, retry_after: str | None, now: float) -> None:
     """Raise what an HTTP status other than success calls for."""
     if status in (408, 425, 429) or status >= 500:
-        raise TryLater(f"{who} answered HTTP {status}", seconds_until(retry_after or "", now))
+        raise TryLater(f"{who} answered HTTP {status}", _seconds_until(retry_after or "", now))
     if status >= 300:
         redirect = ", and no redirect is followed" if status < 400 else ""
         raise Undeliverable(f"{who} answered HTTP {status}{redirect}")
 
 
-def seconds_until(retry_after: str, now: float) -> float:
+def _seconds_until(retry_after: str, now: float) -> float:
     with suppress(ValueError, OverflowError):
         if retry_after.strip().replace(".", "", 1).isdecimal():
             return float(retry_after)

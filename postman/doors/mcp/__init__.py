@@ -14,7 +14,6 @@ PORT = 8731
 class Settings(NamedTuple):
     listener: settings.Listener
     callers: list[settings.Caller]
-    team: str
 
 
 def read(fields: Fields) -> Settings:
@@ -22,7 +21,8 @@ def read(fields: Fields) -> Settings:
     callers = settings.read_callers(fields)
     if not callers:
         fields.fault("callers", "is empty, so nobody could get in; list a `name` and a `token_env` for each")
-    return Settings(settings.read_listener(fields, PORT), callers, settings.read_team(fields))
+    settings.read_team(fields)
+    return Settings(settings.read_listener(fields, PORT), callers)
 
 
 def problems(chart: Chart) -> list[Problem]:

@@ -44,9 +44,9 @@ class Handovers:
             written = True
         finally:
             for claim in claims:
-                self.end(claim, written)
+                self._end(claim, written)
 
-    def end(self, claim: Claim, written: bool) -> None:
+    def _end(self, claim: Claim, written: bool) -> None:
         self._desk.do_later(lambda: claim.__exit__(not written))
 
     def close(self) -> None:
@@ -55,4 +55,4 @@ class Handovers:
 
     def _dropped(self, ticket: str) -> None:
         if claim := self._unwritten.pop(ticket, None):
-            self.end(claim, False)
+            self._end(claim, False)
