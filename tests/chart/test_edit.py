@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+import tests.seeded  # noqa: F401
 from postman.chart.edit import Document
 from postman.chart.saving import locked
 from postman.errors import BadInput, MachineFault

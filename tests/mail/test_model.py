@@ -15,6 +15,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+import tests.seeded  # noqa: F401
 from postman import BadInput, Refused
 from postman.mail import withdraw
 from postman.mail.prune import prune
