@@ -44,6 +44,8 @@ def close(
         if not (ended := _end(store, by, request, reason)):
             return []
         unseen = request.state in ("unread", "away") and slot.stage == "unread" and not request.redelivered
+        # A holder can answer without a pop. After a `reject` the stage is unread again, but it knows.
+        unseen = unseen and not (request.waiting and _was_rejected(store, request))
 
         def concerns(side: Address) -> bool:
             spared = side.team == spare_team and not side.door
@@ -60,6 +62,11 @@ def close(
         if concerns(slot.asker):
             tell(store, chart, slot.asker, f"{news} No answer will come.\n", slot.id)
     return ended
+
+
+def _was_rejected(store: Store, request: messages.Message) -> bool:
+    where = "thread = ? AND thread != id AND kind = 'reject' AND in_reply_to = ? LIMIT 1"
+    return bool(messages.select(store, where, request.thread, request.id))
 
 
 def _end(store: Store, by: Actor, request: messages.Message, reason: str) -> list[str]:

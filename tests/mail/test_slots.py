@@ -125,6 +125,15 @@ def test_cancelling_tells_a_holder_that_has_read_it(project, asked):
     assert project.json("pop", "--as", "lead") == {"status": "empty"}
 
 
+def test_cancelling_after_a_reject_tells_a_holder_that_answered_without_a_pop(project):
+    (id,) = project.office("orchestrator").send("reviewer", "Look", reply_required=True).ids
+    reviewer = project.office("reviewer")
+    reviewer.reply(id, "Fine")
+    project("reject", id, "--as", "orchestrator", "-m", "Look again")
+    project("cancel", id, "--as", "orchestrator")
+    assert "Stop work on it" in reviewer.pop().body
+
+
 def test_an_unread_request_is_withdrawn_and_its_asker_hears_of_a_persons_cancel(project):
     id = project.json("send", "--as", "worker", "--to", "reviewer", "--reply-required", "-m", "x")["sent"][0][
         "id"
