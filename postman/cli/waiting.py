@@ -29,18 +29,17 @@ def patience(call: Call, timeout: float | None) -> float | None:
 def wait_and_print(call: Call, wait: Wait, timeout: float | None, full: bool) -> int:
     office = call.office
 
-    def over() -> str:
+    def over() -> Outcome | None:
         for news in wait.meanwhile():
             note(f"{news.labels[0]}: {news.subject}")
-        return wait.status()
+        return wait.ended(claim)
 
-    try:
-        until(office, over, patience(call, timeout))
-    except KeyboardInterrupt:
-        note(f"\nthe request stands; resume with `{_resume(call, wait, wait.ids)}`")
-        raise
     with Claim(office.store, office.actor) as claim:
-        outcome = wait.finish(claim)
+        try:
+            outcome = until(office, over, patience(call, timeout)) or wait.finish(claim)
+        except KeyboardInterrupt:
+            note(f"\nthe request stands; resume with `{_resume(call, wait, wait.ids)}`")
+            raise
         if call.json:
             call.result(outcome.to_json())
         elif outcome.messages:

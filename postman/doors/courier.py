@@ -13,7 +13,7 @@ from typing import Self
 
 from postman.doors.gate import Gate, cause_of
 from postman.doors.settings import GIVE_UP
-from postman.doors.undelivered import give_up, slot_of
+from postman.doors.undelivered import give_up
 from postman.errors import PostmanError
 from postman.mail import message as messages
 from postman.mail import slots
@@ -149,7 +149,7 @@ class Courier:
     def _attempt(self, office: Office, parcel: Parcel) -> None:
         store = office.store
         mail = messages.find(store, parcel.message)
-        if mail and (slot := slot_of(store, mail)) and slot.state == "cancelled":
+        if mail and (slot := slots.opened_by(store, mail)) and slot.state == "cancelled":
             return outbox.remove(store, parcel)  # withdrawn before it left
         try:
             self.carry(office, parcel)
@@ -169,7 +169,7 @@ def _record_departure(office: Office, parcel: Parcel) -> None:
     with store.transaction():
         outbox.remove(store, parcel)
         mail = messages.find(store, parcel.message)
-        if mail and (slot := slot_of(store, mail)) and slot.stage == "unread":
+        if mail and (slot := slots.opened_by(store, mail)) and slot.stage == "unread":
             if slot.open:
                 slots.update(store, slot, stage="read")  # so that its holder is told of a cancellation
             elif slot.state == "cancelled":  # on its way out, so it was taken for unseen

@@ -5,17 +5,11 @@ from postman.mail import message as messages
 from postman.mail.deliver import tell
 from postman.mail.draft import Draft
 from postman.mail.message import Message
-from postman.mail.slots import Slot
 from postman.office.office import Office
 from postman.store import outbox
 from postman.store.address import Actor, postman_itself
 from postman.store.database import Store
 from postman.store.outbox import Parcel
-
-
-def slot_of(store: Store, mail: Message) -> Slot | None:
-    """The slot that this mail opens, or opens again."""
-    return slots.find(store, mail.in_reply_to if mail.kind == "reject" else mail.id)
 
 
 def give_up(office: Office, parcel: Parcel, reason: str) -> None:
@@ -28,7 +22,7 @@ def give_up(office: Office, parcel: Parcel, reason: str) -> None:
             body = f"A notification for {parcel.destination}, through the {parcel.door} door.\n"
             dead.keep(store, _as_it_was(Draft(postman_itself(), body, [parcel.destination]), parcel), reason)
             return
-        slot = slot_of(store, message)
+        slot = slots.opened_by(store, message)
         draft = _draft(store, message)
         if slot and slot.open:  # its holder never got it, so a retry is a new request
             id = dead.keep(store, draft._replace(reply_required=True), reason)

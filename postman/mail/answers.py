@@ -84,6 +84,13 @@ class Wait:
             each for each in found if each.in_reply_to in self.ids and each.recipient.same_node(self.asker)
         ]
 
+    def ended(self, claim: Claim) -> Outcome | None:
+        """`finish`, if the wait is over and still is once we hold the lock: a block may be lifted by then."""
+        if not self.status():
+            return None
+        with self.store.transaction():
+            return self.finish(claim) if self.status() else None
+
     def finish(self, claim: Claim) -> Outcome:
         """Claim what has come so far."""
         from postman.mail.letter import letter

@@ -94,7 +94,7 @@ def mark_read(store: Store, by: Actor, message: Message) -> None:
         member,
         message.seq,
     )
-    slot = slots.find(store, message.in_reply_to if message.kind == "reject" else message.id)
+    slot = slots.opened_by(store, message)
     if slot and slot.open and slot.stage == "unread":
         slots.update(store, slot, stage="read", holder_member=member or slot.holder.member)
     journal.record(store, by, "read", message.id, message.sender.node)

@@ -61,6 +61,11 @@ def _oldest_open(store: Store, side: str, address: Address, limit: int) -> list[
     return select(store, f"{where} ORDER BY seq LIMIT ?", *address, limit)
 
 
+def opened_by(store: Store, mail: Message) -> Slot | None:
+    """The slot that this mail opens, or opens again."""
+    return find(store, mail.in_reply_to if mail.kind == "reject" else mail.id)
+
+
 def open_for(store: Store, request: Message, due: float | None) -> None:
     now = request.sent_at
     due_at = None if due is None else now + due

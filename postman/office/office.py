@@ -137,8 +137,7 @@ class Office:
 
         with asking.waiting(self, any_one) as wait, Claim(self.store, self.actor) as claim:
             asking.ask(self, self.draft(to, body, **options), wait)
-            reading.until(self, wait.status, timeout)
-            return wait.finish(claim)
+            return reading.until(self, lambda: wait.ended(claim), timeout) or wait.finish(claim)
 
     def status(self, *, everything: bool = False) -> Status:
         """Who owes what, and what needs a person. `everything` is `--all`."""

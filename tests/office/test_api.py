@@ -1,6 +1,7 @@
 import pytest
 
 import postman
+from postman.mail.answers import Wait
 
 
 def test_the_public_names_are_few_and_all_there():
@@ -36,3 +37,19 @@ def test_a_script_needs_no_identity_to_inject_but_does_to_send(project):
         with pytest.raises(postman.BadInput, match="who you are"):
             office.send("worker", "hello")
     assert project.office("reviewer").pop().sender == "inject/ci"
+
+
+def test_a_block_that_is_lifted_at_once_does_not_end_an_ask_as_a_timeout(project, monkeypatch):
+    asker, holder = project.office("orchestrator"), project.office("reviewer")
+    (id,) = asker.ask("reviewer", "ready?", timeout=0).pending
+    holder.reply(id, "BLOCKED: no key")
+    look, steps = Wait.status, [{"body": "Found it", "progress": True}, {"body": "yes"}]
+
+    def look_then_reply(wait):
+        found = look(wait)
+        if steps and not asker.store.connection.in_transaction:
+            holder.reply(id, **steps.pop(0))
+        return found
+
+    monkeypatch.setattr(Wait, "status", look_then_reply)
+    assert [letter.body for letter in asker.ask("reviewer", "ready?").messages] == ["yes"]

@@ -12,8 +12,8 @@ from postman.doors.a2a.results import RemoteTask
 from postman.doors.courier import TryLater, Undeliverable
 from postman.doors.desk import Desk
 from postman.doors.gate import Gate, cause_of
-from postman.doors.undelivered import slot_of
 from postman.errors import PostmanError
+from postman.mail import slots
 from postman.office.office import Office
 from postman.store import problems
 from postman.store.problems import Trouble
@@ -81,7 +81,7 @@ class Follower:
 
     async def _look(self, known: RemoteTask) -> bool:
         node, url = await self.desk.do(lambda office: target(office, known.mail.recipient))
-        slot = await self.desk.do(lambda office: slot_of(office.store, known.mail))
+        slot = await self.desk.do(lambda office: slots.opened_by(office.store, known.mail))
         if slot and not slot.open:
             with suppress(Undeliverable):  # it may be over already
                 async with self.remotes.client(node, url) as client:

@@ -8,9 +8,8 @@ from a2a.types import Role, TaskState
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 
 from postman.doors.a2a.parts import body_of
-from postman.doors.undelivered import slot_of
 from postman.errors import BadInput, Refused
-from postman.mail import keys, routes, withdraw
+from postman.mail import keys, routes, slots, withdraw
 from postman.mail import message as messages
 from postman.mail.deliver import tell
 from postman.mail.envelope import says_blocked
@@ -48,7 +47,7 @@ def earlier(store: Store, mail: Message) -> tuple[str, RemoteTask | None]:
 
 def _is_paused(store: Store, known: RemoteTask) -> bool:
     """The BLOCKED reply is stored, and may be answered, a moment before `seen` is."""
-    slot = slot_of(store, known.mail)
+    slot = slots.opened_by(store, known.mail)
     latest = messages.find(store, slot.latest) if slot and slot.latest else None
     return known.seen.startswith("paused") or bool(latest and latest.kind == "blocked")
 
@@ -80,7 +79,7 @@ def settle(office: Office, known: RemoteTask, task: types.Task) -> bool:
         abandon(office, known, f"its task ended as {word}" + (f": {one_line(said, 500)}" if said else ""))
     elif paused:
         _reply(office, known, f"BLOCKED: {said or word}", f"{known.seen} {seen}")
-    elif said and slot_of(office.store, known.mail):
+    elif said and slots.opened_by(office.store, known.mail):
         _reply(office, known, said, f"{known.seen} {seen}", progress=True)
     _save(office.store, known._replace(seen=seen, followed=not over))
     return True
@@ -89,7 +88,7 @@ def settle(office: Office, known: RemoteTask, task: types.Task) -> bool:
 def abandon(office: Office, known: RemoteTask, reason: str) -> None:
     store, chart, mail = office.store, office.trusted, known.mail
     with store.transaction():
-        slot, news = slot_of(store, mail), f"{mail.labels[1]} gave no answer, as {reason}"
+        slot, news = slots.opened_by(store, mail), f"{mail.labels[1]} gave no answer, as {reason}"
         if slot and slot.open:
             withdraw.close(store, chart, postman_itself(mail.sender.team), slot, news)
         elif not slot and routes.is_agent(mail.sender):
@@ -104,7 +103,7 @@ def let_go(store: Store, known: RemoteTask) -> None:
 
 def _reply(office: Office, known: RemoteTask, body: str, step: str, progress: bool = False) -> None:
     mail = known.mail
-    slot = slot_of(office.store, mail)
+    slot = slots.opened_by(office.store, mail)
     if not (slot.open if slot else routes.allowed(office.chart, mail.recipient, mail.sender)):
         return
     remote = office.acting_as(mail.recipient, "a2a")

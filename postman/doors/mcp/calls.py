@@ -55,11 +55,9 @@ class ToolCall:
             return wait
 
         def finish(office: Office) -> Json | None:
-            with office.store.transaction():
-                if not wait.status() and time.monotonic() < deadline:  # a block may be lifted by now
-                    return None
-                self.claim = inbox.Claim(office.store, office.actor)
-                outcome = wait.finish(self.claim)
+            self.claim = self.claim or inbox.Claim(office.store, office.actor)
+            if not (outcome := (wait.ended if time.monotonic() < deadline else wait.finish)(self.claim)):
+                return None
             letters = [views.letter(office, letter) for letter in outcome.messages]
             return outcome.to_json() | {"messages": letters, "id": [*outcome.pending, *wait.ids][0]}
 

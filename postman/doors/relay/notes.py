@@ -128,7 +128,7 @@ def _send_back(store: Store, chart: Chart, message: Message, reason: str) -> Non
             slots.update(store, owed, state="open", stage="read", latest=None)
             journal.record(store, postman_itself(owed.holder.team), "reopened", owed.id, owed.holder.node)
     news = f"{reason.rstrip('.')}. `postman dead retry {dead.keep(store, draft, reason)}` sends it again"
-    slot = slots.find(store, message.in_reply_to if message.kind == "reject" else message.id)
+    slot = slots.opened_by(store, message)
     if slot and slot.open:
         withdraw.close(store, chart, postman_itself(slot.asker.team), slot, news)
     elif not routes.is_trigger(message.sender):

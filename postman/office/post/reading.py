@@ -14,9 +14,12 @@ from postman.store.address import parse
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+    from typing import TypeVar
 
     from postman.mail.letter import Letter
     from postman.office.office import Office
+
+    T = TypeVar("T")
 
 LETTER_OVERHEAD = 300  # ids, times, flags and the reply command; `_size` adds what has no bound
 
@@ -93,19 +96,15 @@ class Visit(inbox.Claim):
             briefing.mark_seen(self.store, self.reader, self._briefed)
 
 
-def until(office: Office, done: Callable[[], object], timeout: float | None) -> bool:
-    """Try `done` now, and again each time the store changes, for `timeout` seconds or with None for ever."""
-    if done():
-        return True
-    if timeout == 0:
-        return False
+def until(office: Office, look: Callable[[], T], timeout: float | None) -> T:
+    """Look now and whenever the store changes, until it gives a true value or `timeout` seconds pass."""
+    if (found := look()) or timeout == 0:
+        return found
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     from postman.store.bell import Bell
 
     with Bell(office.store.folder) as bell:
-        while not done():
-            if time.monotonic() >= deadline:
-                return False
+        while not (found := look()) and time.monotonic() < deadline:
             bell.wait(deadline - time.monotonic())
             office.store.check_in_place()
-    return True
+    return found
