@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from postman.chart.fields import MOST_PROBLEMS, Fields, quoted, suggestion
+from postman.chart.fields import MOST_PROBLEMS, Fields, in_ticks, suggestion
 from postman.chart.model import Node, Problem, Profile
 from postman.chart.outline import RESERVED, Outline, Section, split_lines
 from postman.chart.profile import read_profile
@@ -98,11 +98,11 @@ def _stray(section: Section, above: str, known: Collection[str]) -> str:
     """Why a section reaches no agent, unless it is plainly a note for people."""
     if section.name:
         fix = suggestion(section.name, [*known, *RESERVED], "draw the node, or remove the section")
-        return f"{quoted(section.name)} has a contract but is not in the flowchart; {fix}"
+        return f"{in_ticks(section.name)} has a contract but is not in the flowchart; {fix}"
     if above in ("", "edges"):
         return ""
     return (
-        f"{quoted(section.title)} names no node, so no agent gets its text; "
+        f"{in_ticks(section.title)} names no node, so no agent gets its text; "
         f"make it a ### heading to keep it in `{above}`, or move it above the nodes' sections"
     )
 

@@ -17,7 +17,7 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 MOST_PROBLEMS = 200  # past this many, nobody reads on, and looking for near names would take minutes
 
 
-def quoted(value: object) -> str:
+def in_ticks(value: object) -> str:
     return f"`{one_line(spelled(value), 60)}`"
 
 
@@ -53,7 +53,9 @@ class Fields:
                 self.values[key], self.lines[key] = value, line
             elif len(self.problems) < MOST_PROBLEMS:
                 fix = suggestion(key, known, f"the keys are {', '.join(known)}")
-                self.report("warning", line, f"unknown key {quoted(name)} in {self.where} is ignored; {fix}")
+                self.report(
+                    "warning", line, f"unknown key {in_ticks(name)} in {self.where} is ignored; {fix}"
+                )
         return self
 
     def line(self, key: str) -> int:
@@ -68,7 +70,7 @@ class Fields:
     def wrong(self, key: str, wanted: str) -> None:
         value = self.values[key]
         found = "a mapping" if isinstance(value, dict) else "a list" if isinstance(value, list) else ""
-        self.fault(key, f"must be {wanted}, not {found or quoted(value)}")
+        self.fault(key, f"must be {wanted}, not {found or in_ticks(value)}")
 
     def get(self, key: str) -> Any:
         return self.values.get(key)

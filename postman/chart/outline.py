@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
-from postman.chart.fields import quoted
+from postman.chart.fields import in_ticks
 from postman.chart.mermaid import is_flowchart
 from postman.chart.mermaid.names import fold
 from postman.chart.model import Problem
@@ -179,7 +179,7 @@ class Outline:
     def _with_role(self, section: Section, heading: Part, below: list[Part]) -> Section:
         if section.role_heading:
             if "`" in heading.text:
-                self._report("error", heading.span, f"{quoted(section.name)} has a second `role`; keep one")
+                self._report("error", heading.span, f"{in_ticks(section.name)} has a second `role`; keep one")
             return section
         summary = next((part.span for part in below if part.kind == "paragraph"), None)
         if not summary and below:
@@ -201,7 +201,9 @@ class Outline:
                 )
             return section
         if section.profile or len(fences) > 1:
-            self._report("error", fences[-1].span, f"{quoted(section.name)} has a second profile; merge them")
+            self._report(
+                "error", fences[-1].span, f"{in_ticks(section.name)} has a second profile; merge them"
+            )
         return (
             section if section.profile else section._replace(profile_heading=heading.span, profile=fences[0])
         )

@@ -6,7 +6,7 @@ import re
 import shlex
 from datetime import UTC, datetime
 
-from postman.chart.fields import Fields, quoted, spelled
+from postman.chart.fields import Fields, in_ticks, spelled
 from postman.chart.model import MAIL_EVENTS, TURN_EVENTS, Hook, Profile
 from postman.clock import stamp
 
@@ -119,7 +119,7 @@ def _moment(fields: Fields, key: str, wanted: str = "a time") -> str:
         moment = datetime.fromisoformat(text)
         return stamp(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
     except (ValueError, OverflowError):
-        fields.fault(key, f"must be {wanted} such as 2026-01-31T09:00:00Z, not {quoted(text)}")
+        fields.fault(key, f"must be {wanted} such as 2026-01-31T09:00:00Z, not {in_ticks(text)}")
         return ""
 
 

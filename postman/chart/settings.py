@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from postman.chart.fields import MOST_PROBLEMS, Fields, quoted, suggestion
+from postman.chart.fields import MOST_PROBLEMS, Fields, in_ticks, suggestion
 from postman.chart.model import OUTSIDE, ApprovalRule, Chart, CronJob, Settings, bare_name
 from postman.chart.profile import command_line, read_hooks
 
@@ -60,7 +60,7 @@ def names_in(chart: Chart) -> set[str]:
 def check_node(fields: Fields, key: str, name: str, known: Collection[str]) -> bool:
     if name not in known and len(fields.problems) < MOST_PROBLEMS:
         fix = suggestion(name, known, "draw it, or name one that is drawn")
-        fields.fault(key, f"names {quoted(name)}, which is not in the chart; {fix}")
+        fields.fault(key, f"names {in_ticks(name)}, which is not in the chart; {fix}")
     return name in known
 
 
@@ -126,7 +126,7 @@ def _jobs(settings: Fields, chart: Chart) -> list[CronJob]:
 def _job(fields: Fields, chart: Chart, known: Collection[str]) -> CronJob:
     name = fields.required("name").strip()
     if name:
-        fields.where = f"cron job {quoted(name)}"
+        fields.where = f"cron job {in_ticks(name)}"
     if len(name) > 64 or not name.isprintable() or set(name) & set("/,:#@"):
         fields.fault("name", "must be one line of 64 characters at most, with none of / , : # @")
     to = _recipients(fields, chart, known)
@@ -166,7 +166,7 @@ def _zone(fields: Fields) -> str:
                 name for name in sorted(zones) if zone.lower() in (name.lower(), name.lower().split("/")[-1])
             ]
             fix = suggestion(city[0] if city else zone, zones, "write one such as UTC or Asia/Tokyo")
-            fields.fault("timezone", f"names no time zone on this machine: {quoted(zone)}; {fix}")
+            fields.fault("timezone", f"names no time zone on this machine: {in_ticks(zone)}; {fix}")
         return ""
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from postman.chart.fields import Fields, quoted, spelled
+from postman.chart.fields import Fields, in_ticks, spelled
 from postman.chart.model import Problem, Skill
 from postman.chart.source import Unreadable, read_source
 from postman.chart.yaml_text import BadYaml, find_front_matter, load_block
@@ -43,14 +43,14 @@ def _names(entry: Fields, folder: str) -> list[str]:
         present = sorted(found.name for found in os.scandir(folder) if found.is_dir())
     except (OSError, ValueError):
         entry.fault(
-            "path", f"names no folder: {quoted(entry.get('path'))}; its skills are left out", "warning"
+            "path", f"names no folder: {in_ticks(entry.get('path'))}; its skills are left out", "warning"
         )
         return []
     if entry.get("skills") in (None, "all"):
         return present
     for name in entry.texts("skills"):
         if name not in present or not os.path.exists(os.path.join(folder, name, "SKILL.md")):
-            entry.fault("skills", f"names {quoted(name)}, which has no SKILL.md there", "warning")
+            entry.fault("skills", f"names {in_ticks(name)}, which has no SKILL.md there", "warning")
     return [name for name in entry.texts("skills") if name in present]
 
 

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import Any
 
 from postman.chart.contracts import Contracts
-from postman.chart.fields import MOST_PROBLEMS, Fields, quoted
+from postman.chart.fields import MOST_PROBLEMS, Fields, in_ticks
 from postman.chart.mermaid import Flowchart, parse
 from postman.chart.model import ApprovalRule, Node, Problem, Settings, Workspace
 from postman.chart.outline import Outline, canonical
@@ -83,7 +83,7 @@ class Companions:
                     found += self._table_nodes(self._tables(path, text), known)
             elif ending in (".md", ".toml") and is_upstream_folder(self.folder):
                 # Only there: a project may have a nodes/ folder for reasons of its own.
-                self._report(path, "warning", 0, f"{quoted(stem)} is not in the flowchart; draw it")
+                self._report(path, "warning", 0, f"{in_ticks(stem)} is not in the flowchart; draw it")
         return found
 
     def settings(self, settings: Settings) -> Settings:
@@ -109,12 +109,12 @@ class Companions:
             _only(fields, ("session", "label", "id", "parent", "representative"))
             team = canonical(fields.required("session"))
             if team in tree:
-                fields.fault("session", f"lists {quoted(team)} a second time; keep one")
+                fields.fault("session", f"lists {in_ticks(team)} a second time; keep one")
             tree[team] = Workspace(team, *(canonical(fields.text(key)) for key in Workspace._fields[1:]))
         for fields in entries:
             parent = canonical(fields.text("parent"))
             if parent and parent not in tree:
-                fields.fault("parent", f"names {quoted(parent)}, which is no entry's `session`", "warning")
+                fields.fault("parent", f"names {in_ticks(parent)}, which is no entry's `session`", "warning")
         return list(tree.values())
 
     def _table_nodes(self, tables: Fields, known: Collection[str]) -> list[Node]:
@@ -125,7 +125,7 @@ class Companions:
                 role = " ".join(fields.text("role").split())
                 nodes.append(Node(canonical(key), role, fields.text("template").strip()))
             elif key != "postman":
-                message = f"{quoted(key)} has no effect here: it is no node in the flowchart"
+                message = f"{in_ticks(key)} has no effect here: it is no node in the flowchart"
                 tables.report("warning", tables.line(key), message)
         return nodes
 
@@ -165,7 +165,7 @@ class Companions:
 def _only(fields: Fields, known: Collection[str]) -> Fields:
     """Most of upstream's keys tune a daemon that we do not run: name each one."""
     for key in [key for key in fields.values if key not in known][:MOST_PROBLEMS]:
-        message = f"{quoted(key)} in {fields.where} has no effect here{_INSTEAD.get(key, '')}"
+        message = f"{in_ticks(key)} in {fields.where} has no effect here{_INSTEAD.get(key, '')}"
         fields.report("warning", fields.line(key), message)
     return fields
 

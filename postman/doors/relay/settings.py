@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from postman.chart.fields import Fields, quoted
+from postman.chart.fields import Fields, in_ticks
 from postman.chart.model import Chart, Problem
 from postman.errors import BadInput
 from postman.mail import exits
@@ -112,7 +112,7 @@ def _url_fault(urls: list[str]) -> str:
 def _placing(chart: Chart, line: int) -> Iterator[Problem]:
     for node in chart.nodes.values():
         if node.profile.host and not NAME.fullmatch(node.profile.host.lower()):
-            message = f"the `host` of `{node.name}` must be {NAME_RULE}, not {quoted(node.profile.host)}"
+            message = f"the `host` of `{node.name}` must be {NAME_RULE}, not {in_ticks(node.profile.host)}"
             yield Problem("error", node.line, message)
     if not exits.home(chart):
         fix = f"give `{chart.entries[0]}` a `host`" if chart.entries else "mark an entry node, with a `host`"

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from postman.chart.fields import Fields, quoted
+from postman.chart.fields import Fields, in_ticks
 from postman.chart.mermaid.names import fault
 from postman.chart.model import Problem
 from postman.chart.yaml_text import split_front_matter
@@ -117,7 +117,7 @@ def _party(params: Fields, key: str, session: str) -> Party:
     written = params.required(key).strip()
     own, _, node = written.rpartition(":")
     if written and fold(node) != "postman" and fault(node):
-        params.fault(key, f"is not a node's name: {quoted(written)}")
+        params.fault(key, f"is not a node's name: {in_ticks(written)}")
     return Party(own or session, fold(node))
 
 
@@ -127,7 +127,7 @@ def _moment(params: Fields) -> float:
         moment = datetime.fromisoformat(re.sub(r"^(\d{8})-(\d{6})$", r"\1T\2", written))
         return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()
     except (ValueError, OverflowError):
-        params.fault("timestamp", f"is not a time: {quoted(written)}")
+        params.fault("timestamp", f"is not a time: {in_ticks(written)}")
         return 0
 
 
