@@ -137,16 +137,32 @@ def test_subscribers_get_the_same_events_until_the_task_is_over(doors, project):
     assert doors.rpc("SubscribeToTask", {"id": id})["code"] == UNSUPPORTED
 
 
-def test_a_question_back_needs_input_and_the_next_message_answers_it(doors, project):
+@pytest.mark.parametrize("progress", [[], ["Reading", "Still reading"]])
+def test_a_question_back_needs_input_and_the_next_message_answers_it(doors, project, progress):
+    def listed(state):
+        return [each["id"] for each in doors.rpc("ListTasks", {"status": f"TASK_STATE_{state}"})["tasks"]]
+
     doors.draw().serve("a2a")
     id = doors.task()["id"]
     doors.answer("Which branch?", reply_required=True)
-    assert doors.state(id) == "INPUT_REQUIRED"
-    assert [
-        each["id"] for each in doors.rpc("ListTasks", {"status": "TASK_STATE_INPUT_REQUIRED"})["tasks"]
-    ] == [id]
+    for news in progress:
+        project.office("messenger").reply(id, news, progress=True)
+    status = doors.rpc("GetTask", {"id": id})["status"]
+    assert status["state"] == "TASK_STATE_INPUT_REQUIRED"
+    assert status["message"]["parts"] == [{"text": "Which branch?"}]
+    assert (listed("INPUT_REQUIRED"), listed("WORKING")) == ([id], [])
     assert doors.task("main", taskId=id)["status"]["state"] == "TASK_STATE_WORKING"
+    assert (listed("INPUT_REQUIRED"), listed("WORKING")) == ([], [id])
     assert (doors.take().kind, project.json("status")["open_count"]) == ("answer", 1)
+
+
+def test_a_cancel_ends_the_open_question_too_with_one_notice(doors, project):
+    doors.draw().serve("a2a")
+    id = doors.task()["id"]
+    doors.answer("Which branch?", reply_required=True)
+    doors.rpc("CancelTask", {"id": id})
+    [notice] = iter(project.office("messenger").pop, None)
+    assert "Stop work" in notice.body and project.json("status")["open_count"] == 0
 
 
 def test_a_follow_up_unblocks_and_stands_for_only_its_own_task(doors):

@@ -90,8 +90,6 @@ class Handler(RequestHandler):
                 slot = tasks.own(office, params.id)
                 if not slot.open:
                     raise errors.TaskNotCancelableError(f"{slot.id} is {slot.state} already")
-                if asked := tasks.question(office.store, slot):
-                    withdraw.close(office.store, chart, office.actor, asked)
                 withdraw.close(office.store, chart, office.actor, slot)
 
         await self._do(context, cancel)

@@ -17,9 +17,15 @@ from postman.text import one_line
 
 OWN = "asker_node GLOB 'a2a/*' AND asker_team = ? AND asker_node = ?"  # the GLOB selects the index
 RECENT = 500
+# The holder's last question or BLOCKED up to a slot's `latest`: progress in between takes no question back.
+_LAST_NEED = (
+    "SELECT need.seq FROM messages AS latest JOIN messages AS need USING (thread, in_reply_to)"
+    " WHERE latest.id = {} AND need.thread != need.id AND need.seq BETWEEN {} AND latest.seq"
+    " AND need.kind IN ('question', 'blocked') ORDER BY need.seq DESC LIMIT 1"
+)
 _ASKED_BACK = (
-    "EXISTS (SELECT 1 FROM messages JOIN slots AS question USING (seq)"
-    " WHERE messages.id = slots.latest AND question.state = 'open')"
+    "EXISTS (SELECT 1 FROM slots AS question WHERE question.state = 'open'"
+    f" AND question.seq = ({_LAST_NEED.format('slots.latest', 'slots.seq')}))"
 )
 _IN_STATE = {
     TaskState.TASK_STATE_SUBMITTED: "state = 'open' AND stage = 'unread'",
@@ -42,8 +48,8 @@ def own(office: Office, id: str) -> Slot:
 
 def question(store: Store, slot: Slot) -> Slot | None:
     """What the holder has asked back, while it is unanswered."""
-    asked = slots.find(store, slot.latest)
-    return asked if asked and asked.open else None
+    asked = slots.select(store, f"seq = ({_LAST_NEED.format('?', '?')})", slot.latest, slot.seq)
+    return asked[0] if asked and asked[0].open else None
 
 
 def state(store: Store, slot: Slot) -> TaskState:
@@ -98,7 +104,8 @@ def task(
     made = types.Task(id=slot.id, context_id=context_of(said[0]))
     made.status.state = state(store, slot)
     made.status.timestamp.FromMilliseconds(int(slot.changed_at * 1000))
-    latest = next((each for each in said if each.id == slot.latest), None)
+    asked = question(store, slot) if slot.open else None
+    latest = next((each for each in said if each.id == (asked.id if asked else slot.latest)), None)
     if slot.state == "answered":
         if latest and artifacts:
             made.artifacts.add(artifact_id=latest.id, name="answer", parts=_parts(store, latest))
