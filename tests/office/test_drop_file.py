@@ -3,8 +3,9 @@ from itertools import count
 
 import pytest
 
-from postman.daemon.duties.drop import SETTLE, Drop
+from postman.daemon.duties.drop import SETTLE, Drop, _as_taken
 from postman.office.post import drop_file
+from postman.store import problems
 
 MAIL = "---\nfrom: orchestrator\nto: worker\n---\nOne.\n"
 
@@ -51,3 +52,11 @@ def test_a_writer_that_opens_a_file_while_it_is_delivered_loses_nothing(
         opened[0].write(more)
     assert take() == again
     assert not any((project.home / "post").iterdir())
+
+
+def test_a_folder_with_the_name_of_a_taken_file_is_named_and_stops_nothing(project, take):
+    (folder := project.home / "post/folder").mkdir()
+    folder.rename(folder.with_name(_as_taken(folder.stat())))
+    assert take() == ["One.\n"]
+    [trouble] = problems.reported_by(project.office().store, "drop")
+    assert "is a link or a folder" in trouble.message

@@ -95,10 +95,12 @@ class Drop(Duty):
         """Under its hidden name no new writer finds a file, so once the old ones have gone it is final.
 
         One that is not what was delivered is mail again: it has grown, or was another with the same name.
+        One that cannot be read comes back into view too, where status names it.
         """
         for name in [each for each in os.listdir(folder) if each.startswith(TAKEN)]:
             with suppress(FileNotFoundError):
-                if name != _as_taken(os.lstat(name, dir_fd=folder)):
+                found = os.lstat(name, dir_fd=folder)
+                if name != _as_taken(found) or _unusable(f"{name}.md", found):
                     os.rename(name, new_id("changed-") + ".md", src_dir_fd=folder, dst_dir_fd=folder)
                     continue
                 with open(self.store.folder.open(f"post/{name}"), "rb") as file:
