@@ -12,7 +12,7 @@ from postman.daemon.duties import Duty
 from postman.errors import MachineFault, PostmanError
 from postman.office.office import Office
 from postman.store import problems
-from postman.store.bell import Bell
+from postman.store.bell import Bell, Breather
 from postman.store.problems import Trouble
 from postman.text import one_line
 
@@ -21,7 +21,7 @@ log = logging.getLogger("postman")
 LOOK_AROUND = 2.0  # how soon a deleted store or an edited chart is noticed
 RESCAN = 30.0  # a ring can be lost, so no duty rests longer than this
 RETRY = 5.0
-BREATH = 0.01  # under a flood of mail, one round serves many rings
+BREATH = 0.05
 
 
 class Loop:
@@ -34,6 +34,7 @@ class Loop:
         self._due = dict.fromkeys(self._duties, 0.0)
         self._failing: set[str] = set(self._duties)  # so that what an earlier daemon reported is cleared
         self._chart = office.chart
+        self._breather = Breather(BREATH)
         self._bell = Bell(office.store.folder, self.ring)
 
     def ring(self) -> None:
@@ -52,8 +53,7 @@ class Loop:
                 self._due[name] = time.monotonic() + min(self._tick(name, duty), RESCAN)
 
     def rest(self) -> None:
-        if self._woken.is_set():
-            time.sleep(BREATH)
+        time.sleep(self._breather.pause(time.monotonic()))
         now = time.monotonic()
         self._woken.wait(max(0.0, min([*self._due.values(), now + LOOK_AROUND]) - now))
 

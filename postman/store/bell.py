@@ -19,6 +19,7 @@ from postman.store.folder import StateFolder
 
 RESCAN = 1.0
 POLL = 0.05
+BURST = 8
 
 
 class _Watch(FileSystemEventHandler):
@@ -90,3 +91,16 @@ class Bell:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class Breather:
+    """For a listener under a flood of mail: a few looks go at once, and the rest serve many rings each."""
+
+    def __init__(self, breath: float) -> None:
+        self._breath = breath
+        self._free_at = 0.0
+
+    def pause(self, now: float) -> float:
+        """How long to wait before this look."""
+        self._free_at = max(self._free_at, now - BURST * self._breath) + self._breath
+        return max(0.0, self._free_at - now)

@@ -48,6 +48,8 @@ def own(office: Office, id: str) -> Slot:
 
 def question(store: Store, slot: Slot) -> Slot | None:
     """What the holder has asked back, while it is unanswered."""
+    if not slot.latest:  # the usual case, and each blocked caller asks at every change of the store
+        return None
     asked = slots.select(store, f"seq = ({_LAST_NEED.format('?', '?')})", slot.latest, slot.seq)
     return asked[0] if asked and asked[0].open else None
 

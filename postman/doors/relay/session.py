@@ -23,7 +23,7 @@ from postman.errors import BadInput
 from postman.mail import exits
 from postman.office.office import Office
 from postman.store import outbox, problems
-from postman.store.bell import Bell
+from postman.store.bell import Bell, Breather
 from postman.store.problems import Trouble
 from postman.text import one_line
 
@@ -34,8 +34,6 @@ NEWS_PAUSE = 0.5  # under a flood of mail, one heartbeat serves many changes
 BEATS_HEARD = 20  # a second, by each host
 STREAM_CHECK = 30.0
 PARCELS_A_COMMIT = 200
-# A few things go at once, and a flood goes a breath apart, so that one batch serves many sends.
-BURST = 8
 BREATH = 0.025
 
 
@@ -145,7 +143,7 @@ class Session:
 
     async def _stir(self) -> None:
         """The one pace at which mail and receipts go out."""
-        rung, loop, free_at = self._rung, asyncio.get_running_loop(), 0.0
+        rung, loop, breather = self._rung, asyncio.get_running_loop(), Breather(BREATH)
         with Bell(self.store.folder, lambda: rung.is_set() or loop.call_soon_threadsafe(rung.set)):
             while True:
                 rung.clear()
@@ -154,9 +152,7 @@ class Session:
                 for host in filter(settings.NAME.fullmatch, queued | owed):
                     self._sender(host).woken.set()
                 self._news.set()
-                now = time.monotonic()
-                free_at = max(free_at, now - BURST * BREATH) + BREATH
-                await asyncio.sleep(max(0.0, free_at - now))
+                await asyncio.sleep(breather.pause(time.monotonic()))
                 await wait(rung, presence.BEAT)
 
     def _sender(self, host: str) -> Sender:
