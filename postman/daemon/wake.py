@@ -268,6 +268,8 @@ class Waker:
                 self.watcher.restart_failed(watched, remedy.action == "afresh", now)
             elif (due := max(self._due_at(watched, mail, bool(row.carry_on)), watched.retry_at)) > now:
                 yield due - now
+            elif known and not watched.suspended and watched.check_suspended():
+                yield 0.0  # it has stopped since the last look, which the next round stores
             elif known:
                 self._nudge(watched, mail, now)
 

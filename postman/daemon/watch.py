@@ -42,6 +42,8 @@ GAP_AFTER_POP = 2.0  # an agent that has just read one message is probably about
 # For this long, a screen that is not understood counts as `starting`.
 CLI_START_UP, PLAIN_START_UP = 30.0, 5.0
 RESTARTS, RESTART_WINDOW = 3, 3600.0
+# Seconds between looks at an idle agent's process. A stop mostly draws something, which is seen at once.
+IDLE_PROCESS_POLL = 20.0
 
 
 @dataclass
@@ -123,6 +125,7 @@ class WatchedPane:
     agent_pid: int = 0  # of the last agent's job, which is out of sight while suspended
     let_go: bool = False  # its CLI has given up the terminal, as it does on Ctrl+Z
     suspended: bool = False
+    process_seen_at: float = -inf  # when `suspended` was last worked out
     recovery: Recovery = field(default_factory=Recovery)
     progress: Headway = field(default_factory=Headway)
     stall_after: float = inf
@@ -164,9 +167,11 @@ class WatchedPane:
         self.last_rows = [row for row in screen.filled() if not row.startswith("Pane is dead")]
         self.progress.see(self.last_rows, now)
 
-    def check_suspended(self) -> None:
+    def check_suspended(self) -> bool:
         stopped = bool(self.agent_pid) and is_stopped(self.agent_pid)
         self.suspended = stopped or (self.let_go and not self._is_starting(self.looked_at))
+        self.process_seen_at = self.looked_at
+        return self.suspended
 
     def _note_agent(self, agent_id: str, recognised: bool) -> None:
         # A plain program that hands the terminal to a child is still the same agent.
@@ -289,6 +294,7 @@ class PaneWatcher:
         self.rows: dict[Address, Member] = {}
         self.plan = Bindings([])
         self._synced = _Synced()
+        self._activity = activity.Follower(self.store.folder)
 
     @property
     def outdated(self) -> bool:
@@ -307,7 +313,9 @@ class PaneWatcher:
         output_at = {pane.where: pane.activity for pane in seen}
         for address, watched in self.watched.items():
             watched.looked_at = now
-            watched.check_suspended()
+            resting = watched.state.state == "idle" and not watched.let_go
+            if not (resting and 0 <= now - watched.process_seen_at < IDLE_PROCESS_POLL):
+                watched.check_suspended()
             if watched.state.state == "working" and causes.waited_for(self.store, address):
                 watched.progress.rest(now)
             if watched.events.state and (runtime := watched.occupant.runtime):
@@ -331,8 +339,8 @@ class PaneWatcher:
 
     def store_states(self, now: float) -> None:
         """Store each state that has changed, and act on agents that have started or exited."""
-        for address, watched in self.watched.items():
-            watched.hear(activity.get(self.store.folder, address))
+        for address, events in self._activity.read(self.watched).items():
+            self.watched[address].hear(events)
         if self._changes(now):
             with self.store.transaction():
                 if not self._rebound():  # or these states may be of the wrong panes

@@ -9,12 +9,11 @@ from __future__ import annotations
 import fcntl
 import os
 
-from postman.errors import MachineFault
 from postman.lean import NamedTuple, dumps, loads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Collection
 
     from postman.address import Address
     from postman.store.folder import StateFolder
@@ -41,14 +40,20 @@ class Activity(NamedTuple):
 
 
 def get(folder: StateFolder, member: Address) -> Activity:
-    try:
-        file = folder.open(_path(member))
-        try:
-            return _read(file)
-        finally:
-            os.close(file)
-    except (OSError, MachineFault):
-        return Activity()
+    return _parse(*folder.read_each(FOLDER, [file_name(member)], LONGEST_RECORD))
+
+
+class Follower:
+    """Reads many members' records again and again, and parses only those that have changed."""
+
+    def __init__(self, folder: StateFolder) -> None:
+        self._folder = folder
+        self._parsed: dict[bytes, Activity] = {}
+
+    def read(self, members: Collection[Address]) -> dict[Address, Activity]:
+        texts = self._folder.read_each(FOLDER, [file_name(member) for member in members], LONGEST_RECORD)
+        self._parsed = {text: self._parsed.get(text) or _parse(text) for text in set(texts)}
+        return {member: self._parsed[text] for member, text in zip(members, texts, strict=True)}
 
 
 def update(folder: StateFolder, member: Address, change: Callable[[Activity], Activity]) -> None:
@@ -56,7 +61,7 @@ def update(folder: StateFolder, member: Address, change: Callable[[Activity], Ac
     file = folder.open(_path(member), os.O_RDWR | os.O_CREAT)
     try:
         fcntl.flock(file, fcntl.LOCK_EX)  # the hooks of parallel tool calls run at once
-        old = _read(file)
+        old = _parse(os.pread(file, LONGEST_RECORD, 0))
         new = change(old)
         # One write, padded to cover the old record, so that a reader needs no lock.
         os.pwrite(file, dumps(new._asdict()).encode(errors="replace").ljust(os.fstat(file).st_size), 0)
@@ -89,10 +94,10 @@ def _path(member: Address) -> str:
     return f"{FOLDER}/{file_name(member)}"
 
 
-def _read(file: int) -> Activity:
-    """Return the record in that file. An agent can write there, so each field is checked."""
+def _parse(text: bytes) -> Activity:
+    """Return the record in a file's text. An agent can write there, so each field is checked."""
     try:
-        given = loads(os.pread(file, LONGEST_RECORD, 0).decode() or "{}")
+        given = loads(text.decode() or "{}")
     except (ValueError, RecursionError):
         return Activity()
     fields = given if isinstance(given, dict) else {}

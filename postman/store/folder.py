@@ -51,6 +51,17 @@ class StateFolder:
         finally:
             os.close(parent)
 
+    def read_each(self, inside: str, names: list[str], most: int) -> list[bytes]:
+        """Return the start of each of these files of one subfolder; nothing for one that cannot be read."""
+        try:
+            parent = self.directory(inside)
+        except (OSError, MachineFault):
+            return [b""] * len(names)
+        try:
+            return [_start_of(name, parent, most) for name in names]
+        finally:
+            os.close(parent)
+
     def write(self, name: str, data: bytes, sync: bool = False) -> None:
         """Write a file, which appears whole or not at all."""
         inside, _, base = name.rpartition("/")
@@ -116,6 +127,17 @@ class StateFolder:
                 raise link_refused(self.join(name)) from None
             error.filename = self.join(name)
             raise
+
+
+def _start_of(name: str, parent: int, most: int) -> bytes:
+    try:
+        file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+        try:
+            return os.pread(file, most, 0)
+        finally:
+            os.close(file)
+    except OSError:
+        return b""
 
 
 def open_file(path: str, flags: int, mode: int = 0o600, dir_fd: int | None = None) -> int:

@@ -7,7 +7,7 @@ from postman.lean import NamedTuple, dumps, loads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container, Mapping
+    from collections.abc import Collection, Mapping
     from typing import Any
 
     from postman.store.database import Store
@@ -205,7 +205,9 @@ def budget_pauses(store: Store) -> dict[Address, float]:
     return {Address(*who): until for *who, until in rows}
 
 
-def pause_covers(pauses: Container[Address], address: Address) -> bool:
+def pause_covers(pauses: Collection[Address], address: Address) -> bool:
+    if not pauses:
+        return False
     return address in pauses or address.whole in pauses or Address(address.team, WHOLE_TEAM) in pauses
 
 

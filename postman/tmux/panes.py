@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 from math import ceil
 from typing import NamedTuple
@@ -73,10 +74,10 @@ def list_panes(server: Server, home: str) -> list[Pane]:
             return []
         raise
     panes: dict[str, Pane] = {}
-    for row in (line.split("\t", len(fields) - 1) for line in lines):
+    for pane in filter(None, (_pane(line, home) for line in lines)):
         # A linked window is listed once for each of its sessions; one that has a team counts.
-        if len(row) == len(fields) and not (row[0] in panes and panes[row[0]].team):
-            panes[row[0]] = _pane(row, home)
+        if not (pane.id in panes and panes[pane.id].team):
+            panes[pane.id] = pane
     return list(panes.values())
 
 
@@ -103,7 +104,10 @@ def _own_command(pane: str, home: str) -> Command:
     return ["set-option", "-p", "-t", pane, MADE, office_key(home)]
 
 
-def _pane(row: list[str], home: str) -> Pane:
+@lru_cache(maxsize=1024)  # the daemon lists the same lines every two seconds
+def _pane(line: str, home: str) -> Pane | None:
+    if len(row := line.split("\t", 12)) < 13:
+        return None
     pane, socket, server_pid, session, session_name, team, pin, made = row[:8]
     pid, command, dead, activity, title = row[8:]
     pinned = [unquote(field, errors="surrogateescape") for field in pin.split(",")]

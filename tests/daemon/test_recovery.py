@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import signal
+import sys
 from datetime import datetime
 from math import inf
 
@@ -12,11 +14,13 @@ from postman.address import Address
 from postman.chart.model import Retry
 from postman.daemon.recovery import Recovery, remedy
 from postman.daemon.state import State
+from postman.daemon.watch import IDLE_PROCESS_POLL
 from postman.runtimes import failures
-from postman.runtimes.base import CARRY_ON
+from postman.runtimes.base import CARRY_ON, MAIL
 from postman.runtimes.registry import RUNTIMES
 from postman.store import activity
 from postman.text import stamp
+from postman.tmux.processes import is_stopped
 from tests.runtimes.test_screens import reading
 from tests.tmux.stand_in import StandIn
 from tests.waiting import until
@@ -164,6 +168,35 @@ def test_a_login_fault_is_never_retried_and_an_api_error_is_as_the_chart_says(ri
     assert claude.lines == [CARRY_ON]
     project("resume", "worker")
     rig.until(lambda: len(claude.lines) == 2)
+
+
+# It gives its child the terminal, as a shell does, but takes no notice of a stop.
+DEAF_LAUNCHER = """
+import os, signal, subprocess, sys
+signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+subprocess.run(sys.argv[1:], process_group=0, preexec_fn=lambda: os.tcsetpgrp(0, os.getpid()))
+"""
+
+
+@pytest.mark.parametrize("mail", [False, True])
+def test_an_idle_agent_that_is_stopped_in_silence_is_named_and_gets_no_key(rig, tmux, tmp_path, mail):
+    rig.agent(title="other")
+    claude = StandIn(tmp_path, "claude").called("claude")
+    tmux.pane("worker", f"exec {sys.executable} -c {shlex.quote(DEAF_LAUNCHER)} {claude.command}")
+    rig.reaches("idle")
+    watched = rig.waker.watcher.watched[WORKER]
+    last_output = ("display-message", "-p", "-t", watched.pane.id, "#{window_activity}")
+    rig.until(lambda: watched.captured_at > int(tmux(*last_output)) + 1, "the last capture")
+    os.kill(watched.agent_pid, signal.SIGSTOP)
+    until(lambda: is_stopped(watched.agent_pid))
+    if mail:
+        rig.send()
+        rig.run_rounds()
+    rig.run_rounds(0 if mail else IDLE_PROCESS_POLL)
+    assert "worker is suspended" in rig.problem("needs_person")
+    assert not watched.backoff.ignored and not watched.blocked_tries
+    os.kill(watched.agent_pid, signal.SIGCONT)
+    rig.until(lambda: rig.row().state != "needs_person" and claude.lines == [MAIL] * mail)
 
 
 def test_an_agent_that_is_suspended_at_a_shell_has_not_exited(rig, tmux, tmp_path):
