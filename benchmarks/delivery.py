@@ -1,5 +1,6 @@
 """The Python API against a bare synced commit, and how soon a blocked reader has its mail."""
 
+import os
 import sqlite3
 import statistics
 import time
@@ -23,12 +24,15 @@ def run(bench):
     bench.figure("blocked pop --wait has printed, after the send exits", statistics.median(delays), "ms", 50)
     size = bench.count(100_000, 200)
     for kind in ("held", "queued"):
-        few, many = (_pop_behind(bench.project(f"{kind}{count}"), kind, count) for count in (100, size))
+        backlogs = [_backlog(bench.project(f"{kind}{count}"), kind, count) for count in (100, size)]
+        os.sync()
+        turns = [[_pop_a_note(*each) for each in backlogs] for _ in range(100)]
+        few, many = map(statistics.median, zip(*turns, strict=True))
         bench.figure(f"Office.pop behind {size:,} {kind} requests, to behind 100", many / few, "x", 1.5)
 
 
-def _pop_behind(project, kind, count):
-    """Milliseconds to pop a note that came after that many requests which the reader may not take."""
+def _backlog(project, kind, count):
+    """Return a sender and a reader, with that many requests between them which the reader may not take."""
     project.draw(worker="max_tasks: 1" if kind == "queued" else "count: 1")
     lead, worker = project.office("orchestrator"), project.office("worker")
     first = lead.send("worker", "first", reply_required=True).ids
@@ -37,12 +41,14 @@ def _pop_behind(project, kind, count):
         with lead.store.transaction():
             for _ in range(min(1000, count - start)):
                 lead.send("worker", "task", reply_required=True, after=first if kind == "held" else ())
-    times = []
-    for _ in range(100):
-        lead.send("worker", "note")
-        times.append(_timed(worker.pop))
+    return lead, worker
+
+
+def _pop_a_note(lead, worker):
+    lead.send("worker", "note")
+    taken = _timed(worker.pop)
     assert worker.pop() is None
-    return statistics.median(times)
+    return taken
 
 
 def _timed(function, *arguments):
