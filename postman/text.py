@@ -124,6 +124,17 @@ def span(length: float) -> str:
     return "0s"
 
 
+def exact_span(length: float) -> str:
+    """A duration with nothing left out, such as `1h30m`, as `time_limit` reads it."""
+    if length >= NEVER:
+        return "never"
+    parts = []
+    for unit, size in UNITS.items():
+        count, length = divmod(length, size) if size > 1 else (length, 0)
+        parts.append(f"{count:f}".rstrip("0").rstrip(".") + unit if count else "")
+    return "".join(parts) or "0s"
+
+
 def time_of_day(moment: float, now: float) -> str:
     """A local time such as `03:00`, with its date if it is a day or more from now."""
     return time.strftime("%H:%M" if abs(moment - now) < 86400 else "%b %d %H:%M", time.localtime(moment))

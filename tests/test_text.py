@@ -4,7 +4,7 @@ from postman import BadInput
 from postman.daemon import drop
 from postman.mail import slots
 from postman.office.send import send_draft
-from postman.text import NEVER, amount, seconds, time_limit
+from postman.text import NEVER, amount, exact_span, seconds, time_limit
 
 READ = {
     "90": 90,
@@ -40,6 +40,11 @@ REFUSED = [
 def test_a_duration_is_read_as_people_write_it():
     assert {text: seconds(text) for text in READ} == {text: time_limit(text) for text in READ} == READ
     assert time_limit(" Never ") == time_limit(float("inf")) == NEVER
+
+
+def test_an_exact_span_reads_back_as_it_was():
+    written = ["0s", "0.25s", "10s", "1m30s", "8h", "1h5s", "100d", "1d1h1m1.5s", "never"]
+    assert [exact_span(time_limit(text)) for text in written] == written
 
 
 def test_a_doubtful_duration_is_refused_and_not_guessed():

@@ -16,13 +16,14 @@ from postman.office.chart_cache import located
 from postman.runtimes import NAMES_IN_WORDS
 from postman.store import journal, locks
 from postman.store.folder import StateFolder
-from postman.text import counted, quoted
+from postman.text import counted, exact_span, quoted
 
 if TYPE_CHECKING:
     from postman.team.binding import Bindings
     from postman.tmux.panes import Pane
 
 DAEMON_BY_UP = "daemon_by_up"  # set in the store while `down` may stop the daemon
+DURATIONS = ("retention", "per", "deny_after", "timeout")  # the keys of those among the trusted settings
 
 
 @verb(
@@ -229,10 +230,9 @@ def review(call: Call, yes: bool = False) -> list[str]:
     if changes:
         note(f"These settings in {office.paths.chart} run as you, outside any sandbox:")
         for name, before, after in changes:
-            note(
-                f"  {name}: {_printable(after)}"
-                + (f"\n    was: {_printable(before)}" if before is not None else "")
-            )
+            note(f"  {name}: {_printable(_with_units(name, after))}")
+            if before is not None:
+                note(f"    was: {_printable(_with_units(name, before))}")
         if not yes:
             require_yes("Trust them?", "nothing was trusted")
     names = [name for name, _, _ in changes]
@@ -240,6 +240,15 @@ def review(call: Call, yes: bool = False) -> list[str]:
         trust.approve(office.paths, values)
         journal.record(office.store, office.anyone, "trusted", settings=names)
     return names
+
+
+def _with_units(key: str, value: object) -> object:
+    """Return a setting with its durations as a chart has them. They are kept in seconds."""
+    if isinstance(value, dict):
+        return {key: _with_units(key, inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_units(key, inner) for inner in value]
+    return exact_span(value) if key in DURATIONS and isinstance(value, float) else value
 
 
 def _printable(value: object) -> str:

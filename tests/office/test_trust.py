@@ -102,3 +102,17 @@ def test_an_untrusted_url_is_not_asked_for_approval(project):
     )
     project("run", "--as", "worker", "--timeout", "0", "--", "true", code=125)
     assert project.office("reviewer").pop().subject == "May I run: true"
+
+
+def test_durations_are_shown_with_their_units(project):
+    project.draw(settings="retention: 30d", worker="budget: {tokens: 5000, per: 8h}")
+    settings = "retention: 36h\npermissions: {ask: human}\nhooks: {on_read: touch x}"
+    project.draw(settings=settings, worker="budget: {tokens: 5000, per: 90m}", trusted=False)
+    shown = project("trust", code=3).err
+    for words in [
+        "retention: 1d12h\n    was: 30d",
+        '"deny_after": "10m"',
+        '"timeout": "10s"',
+        '"per": "1h30m"',
+    ]:
+        assert words in shown
