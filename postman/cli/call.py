@@ -103,7 +103,7 @@ class Call:
     def warn(self, warning: str) -> None:
         if warning and warning not in self._warned:
             self._warned.add(warning)
-            note(f"warning: {warning}")
+            note(_folded(f"warning: {warning}"))
 
     def close(self) -> None:
         if self._office:
@@ -196,6 +196,23 @@ def note(line: str) -> None:
         sys.stderr.flush()
     except (OSError, AttributeError):
         pass  # nobody is listening, and that must not change the exit code
+
+
+def _folded(line: str) -> str:
+    """Fold a line between words, if stderr is a terminal too narrow for it. A `command` stays whole."""
+    try:
+        width = os.get_terminal_size(2).columns
+    except OSError:
+        return line
+    if not 0 < width < len(line) or "\n" in line:
+        return line
+    import textwrap
+
+    glued = "`".join(part.replace(" ", "\0") if at % 2 else part for at, part in enumerate(line.split("`")))
+    folded = textwrap.fill(
+        glued, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    return folded.replace("\0", " ")
 
 
 def on_terminal() -> bool:

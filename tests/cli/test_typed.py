@@ -8,6 +8,8 @@ import pytest
 from postman.problems import Problem
 from postman.status.current import MOST_OPEN
 from postman.store import problems
+from tests.project import POSTMAN
+from tests.waiting import until
 
 
 def last_sent(project):
@@ -144,3 +146,10 @@ def test_an_agent_drops_only_its_own_dead_letters_and_the_person_all(project):
     assert project.json("dead", "drop", "--all", "--as", "human", "--team", "far")["dropped"] == others[2:]
     assert project.json("dead", "drop", "--all", "--as", "human")["dropped"] == others[:2]
     assert project.json("status")["dead_letters"] == 0
+
+
+def test_a_warning_is_folded_between_words_on_a_terminal_and_nowhere_else(project, tmux):
+    warning = "warning: the daemon is not running, so the mail is stored and nobody is woken;"
+    assert project.run("send", "worker", "hi", "--as", "human").err == f"{warning} run `postman start`\n"
+    pane = tmux.pane("shell", f"stty cols 95; {POSTMAN} send worker hi --as human; cat", cwd=project.path)
+    until(lambda: f"{warning} run\n  `postman start`\n" in tmux.screen(pane), lambda: tmux.screen(pane))
