@@ -122,6 +122,13 @@ def _document(call: Call, letter: Letter, full: bool, boundary: str | None) -> s
         "file": letter.file if cut else None,
         "boundary": boundary,
     }
+    if fields["reply"] and letter.to.rpartition(":")[2] == "human":
+        from postman.office import permissions
+
+        if permissions.denied_by_reply(call.office.paths, letter.id):
+            fields |= {"reply": None} | {
+                word: call.command(f"{word} {letter.id}") for word in ("approve", "deny")
+            }
     extras = {key: value for key, value in letter.details.items() if key not in fields}
     return document(fields | extras | {"briefing": letter.briefing, "footer": _footer(call, letter)}, body)
 

@@ -12,6 +12,7 @@ import os
 
 from postman.address import Address
 from postman.lean import NamedTuple, dumps, loads
+from postman.runtimes.hook_formats import QUESTIONS
 from postman.store.folder import StateFolder
 
 TYPE_CHECKING = False
@@ -99,6 +100,12 @@ def get(paths: OfficePaths, id: str) -> Permission | None:
     if ended := _read(paths, _ENDED, id)[0]:
         return ended
     return asked._replace(state="withdrawn") if asked and not held else asked
+
+
+def denied_by_reply(paths: OfficePaths, id: str) -> bool:
+    """True if a plain reply to that request denies a call. To an agent's question, it is the answer."""
+    found = get(paths, id)
+    return bool(found and found.tool not in QUESTIONS and found.state in ("waiting", "denied"))
 
 
 def asked_ids(paths: OfficePaths) -> list[str]:

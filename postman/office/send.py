@@ -114,10 +114,8 @@ def _denial_warning(office: OfficeContext, draft: Draft) -> str:
     if not draft.reply_to or routes.is_agent(draft.by.address) or draft.progress or draft.blocked:
         return ""
     from postman.office import permissions
-    from postman.runtimes.hook_formats import QUESTIONS
 
-    found = permissions.get(office.paths, draft.reply_to)
-    if not found or found.tool in QUESTIONS or found.state not in ("waiting", "denied"):
+    if not permissions.denied_by_reply(office.paths, draft.reply_to):
         return ""
     return "a reply denies the call, whatever its words; only `postman approve` allows one"
 

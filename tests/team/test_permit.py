@@ -50,6 +50,9 @@ def hook_says(project, event="PermissionRequest", agent="claude", call=CALL):
 def test_one_approval_allows_one_call_and_leaves_nothing_to_read(project, office, asks):
     (first, id), (second, other) = asks(), asks()
     assert "worker asks to use Bash in /src:\n\n    command: rm -rf build\n" in project("show", id).out
+    head = project("show", id, "--as", "human").out.split("---")[1]
+    assert f"\napprove: postman approve {id} --as human\ndeny: postman deny {id} --as human\n" in head
+    assert "\nreply:" not in head
     assert [each.message for each in office.status().problems] == [
         f"worker is waiting for permission to use Bash: rm -rf build; `postman approve {each}` or "
         f"`postman deny {each}`"
