@@ -70,7 +70,7 @@ def test_a_team_is_run_from_a_phone_though_the_daemon_is_killed_at_each_step(pro
     told(phone, '"Fix the build" is stuck. It waits on messenger: no pane')
     assert "• Fix the build\n" in told(phone, "1 open request:")[0]
     drained(office)
-    alert = "messenger has work waiting and no pane\nRun `postman up`"
+    alert = "messenger has work waiting and no pane\nAt the desk: run `postman up`"
     assert [text.removeprefix("[may be a repeat] ") for text in phone.texts()].count(alert) == 1
     assert [each.subject for each in messages.select(office.store, "1")] == ["Fix the build"]
 
