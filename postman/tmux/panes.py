@@ -74,7 +74,7 @@ def list_panes(server: Server, home: str) -> list[Pane]:
             return []
         raise
     panes: dict[str, Pane] = {}
-    for pane in filter(None, (_pane(line, home) for line in lines)):
+    for pane in filter(None, (_pane(line, len(fields), home) for line in lines)):
         # A linked window is listed once for each of its sessions; one that has a team counts.
         if not (pane.id in panes and panes[pane.id].team):
             panes[pane.id] = pane
@@ -105,8 +105,8 @@ def _own_command(pane: str, home: str) -> Command:
 
 
 @lru_cache(maxsize=1024)  # the daemon lists the same lines every two seconds
-def _pane(line: str, home: str) -> Pane | None:
-    if len(row := line.split("\t", 12)) < 13:
+def _pane(line: str, fields: int, home: str) -> Pane | None:
+    if len(row := line.split("\t", fields - 1)) < fields:
         return None
     pane, socket, server_pid, session, session_name, team, pin, made = row[:8]
     pid, command, dead, activity, title = row[8:]
