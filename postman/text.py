@@ -55,6 +55,13 @@ def amount(number: int) -> str:
     return str(number)
 
 
+def columns(row: str) -> int:
+    """Return how many cells of a terminal the text takes up."""
+    from unicodedata import east_asian_width
+
+    return sum(1 + (east_asian_width(letter) in "WF") for letter in row)
+
+
 def quoted(word: str) -> str:
     """For a shell. `shlex` would bring `re` onto the quick path."""
     plain = all(letter.isalnum() or letter in "_-.:/#@," for letter in word) and not word.startswith("#")

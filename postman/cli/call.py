@@ -10,7 +10,7 @@ from postman.cli.verb import AS, BODY, COMMON, TEAM
 from postman.errors import BadInput, MachineFault, PostmanError, Refused
 from postman.lean import dumps
 from postman.mail.draft import BODY_LIMIT, too_large
-from postman.text import decode, one_line, quoted, visible
+from postman.text import columns, decode, one_line, quoted, visible
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -199,20 +199,25 @@ def note(line: str) -> None:
 
 
 def _folded(line: str) -> str:
-    """Fold a line between words, if stderr is a terminal too narrow for it. A `command` stays whole."""
+    """Fold a line between words, if stderr is a terminal too narrow for it. A `command` stays whole.
+
+    textwrap counts letters, not cells, and would bring `re` onto the quick path.
+    """
     try:
         width = os.get_terminal_size(2).columns
     except OSError:
         return line
-    if not 0 < width < len(line) or "\n" in line:
+    if not width or "\n" in line:
         return line
-    import textwrap
-
-    glued = "`".join(part.replace(" ", "\0") if at % 2 else part for at, part in enumerate(line.split("`")))
-    folded = textwrap.fill(
-        glued, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-    )
-    return folded.replace("\0", " ")
+    parts = [part if at % 2 else part.replace(" ", "\n") for at, part in enumerate(line.split("`"))]
+    first, *words = "`".join(parts).split("\n")
+    rows = [first]
+    for word in words:
+        if columns(f"{rows[-1]} {word}") <= width:
+            rows[-1] += f" {word}"
+        else:
+            rows.append(f"  {word}")
+    return "\n".join(rows)
 
 
 def on_terminal() -> bool:

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
-from unicodedata import east_asian_width
 
 from postman.runtimes.failures import Failure
 from postman.runtimes.hook_formats import CARRY_ON as CARRY_ON
@@ -262,11 +261,6 @@ def at_composer(text: str | None, *, working: bool = False, failure: str = "") -
 def squeezed(*rows: str) -> str:
     """The text without its white space, and so the same however it was wrapped."""
     return "".join("".join(rows).split())
-
-
-def columns(row: str) -> int:
-    """Return how many cells the text takes up."""
-    return sum(1 + (east_asian_width(letter) in "WF") for letter in row)
 
 
 def found(pattern: str, rows: list[str]) -> bool:

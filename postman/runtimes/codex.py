@@ -29,13 +29,13 @@ from postman.runtimes.base import (
     Runtime,
     Screen,
     at_composer,
-    columns,
     home_of,
     squeezed,
 )
 from postman.runtimes.failures import ANSWERED, Failure
 from postman.runtimes.hook_formats import CLIS
 from postman.runtimes.transcripts import Counter, Entry, ModelCall, field, numbers, time_of
+from postman.text import columns
 
 RULE = "─+"
 PROMPTS = ("›", "»")
@@ -45,6 +45,11 @@ DIALOG_KEYS = r"(?i)enter(to)?(confirm|continue|submit|select)"  # with the whit
 # It holds its dialog back while this hook runs, and shows these words instead.
 WAITS_FOR_A_PERSON = f',timeout={PERMISSION_SECONDS},statusMessage="Permission: answer in postman top"'
 THREAD = r"(?!Main\b|Plan\b)[A-Z][\w ]*(\[[\w-]+\])?"  # the label of one that is not the main thread
+# One word, as a subagent's name is. The words for the run state are not meant.
+NICKNAME = (
+    r"(?!(Main|Plan|Ready|Working|Thinking|Waiting|Starting)\b)[A-Z][a-z]+( the \d+\w\w)?( \[[\w-]+\])?"
+)
+MAYBE_ASIDE = Reading("not-ready", why="its status line has no colours, and may end in a subagent's name")
 
 SYSTEM_CONFIG = Path("/etc/codex/config.toml")
 LAUNCH_SETTINGS = {
@@ -74,6 +79,8 @@ def read(screen: Screen) -> Reading:
         return Reading("not-ready", why="it has not finished starting")
     if _shows_other_thread(screen, box):
         return ASIDE
+    if _may_show_subagent(screen, box):
+        return MAYBE_ASIDE
     hint = {cell.dim for cell in screen.ink(box.start, 2)} == {True}
     working = _working(screen, box.start - 1)
     return at_composer(
@@ -98,6 +105,14 @@ def _shows_other_thread(screen: Screen, box: range) -> bool:
     gauge = rf"  {THREAD} · \d+% context left|Side (\d+/\d+ )?from main"
     named = re.fullmatch(f" *· +{THREAD}", label) or (footer and re.search(gauge, screen.row(footer[-1])))
     return bool(hinted or tabbed or named)
+
+
+def _may_show_subagent(screen: Screen, box: range) -> bool:
+    """Whether a status line with no colours ends in what may be a subagent's name, or a one-word title."""
+    footer = [y for y in range(box.stop + 1, len(screen.rows)) if screen.row(y)]
+    if any(cell.colour for y in footer[:-1] for cell in screen.ink(y)):
+        return False
+    return bool(re.search(f"· +{NICKNAME}$", " ".join(screen.row(y).strip() for y in footer[:-1])))
 
 
 def _asks(screen: Screen) -> bool:

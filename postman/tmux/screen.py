@@ -15,7 +15,8 @@ from typing import BinaryIO, NamedTuple
 from postman.chart.model import Patterns
 from postman.errors import MachineFault
 from postman.runtimes import registry
-from postman.runtimes.base import Reading, Runtime, Screen, at_composer, columns, squeezed
+from postman.runtimes.base import Reading, Runtime, Screen, at_composer, squeezed
+from postman.text import columns
 from postman.tmux.processes import SHELLS, Program, foreground_job, programs_within, takes_commands
 from postman.tmux.server import Command, Server
 

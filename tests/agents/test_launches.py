@@ -11,6 +11,7 @@ import pytest
 from postman.address import parse
 from postman.mail import attachments
 from postman.runtimes.base import ASIDE
+from postman.runtimes.codex import MAYBE_ASIDE
 from postman.store import activity, members
 from tests.agents.script import Run, Use
 from tests.agents.test_waking import by_hand
@@ -110,8 +111,10 @@ def test_a_subagent_in_view_is_not_typed_to(team):
     assert not team.model.heard("Read it with")
 
 
-@pytest.mark.parametrize("aside", ["side chat", "subagent"])
-def test_codex_gets_mail_in_its_main_conversation_and_resumes_that(team, aside):
+@pytest.mark.parametrize("aside", ["side chat", "subagent", "subagent, no colours"])
+def test_codex_gets_mail_in_its_main_conversation_and_resumes_that(team, aside, monkeypatch):
+    if plain := aside.endswith("no colours"):
+        monkeypatch.setenv("NO_COLOR", "1")
     team.model.uses["delegate"] = Use("multi_agent_v1.spawn_agent", {"message": "an aside"})
     team.solo("codex")
     team.prompt("Remember the heron")
@@ -125,10 +128,10 @@ def test_codex_gets_mail_in_its_main_conversation_and_resumes_that(team, aside):
         team.wait(lambda: "› 1." in team.screen(), "the list of threads")
         team.keys("Down", "Enter")
     team.hears("an aside")
-    team.wait(lambda: team.reading() == ASIDE, "the other thread")
+    team.wait(lambda: team.reading() == (MAYBE_ASIDE if plain else ASIDE), "the other thread")
     team.answered(team.request())
     told = team.hears("Read it with").everything
-    assert "Remember the heron" in told and (aside == "subagent" or "an aside" not in told)
+    assert "Remember the heron" in told and (aside != "side chat" or "an aside" not in told)
     assert conversation(team) == main
 
 

@@ -1,10 +1,12 @@
 """What a newcomer types does the obvious thing, and a doubtful call says why and loses nothing."""
 
+import os
 import shlex
 import subprocess
 
 import pytest
 
+from postman.cli.call import Call
 from postman.problems import Problem
 from postman.status.current import MOST_OPEN
 from postman.store import problems
@@ -153,3 +155,9 @@ def test_a_warning_is_folded_between_words_on_a_terminal_and_nowhere_else(projec
     assert project.run("send", "worker", "hi", "--as", "human").err == f"{warning} run `postman start`\n"
     pane = tmux.pane("shell", f"stty cols 95; {POSTMAN} send worker hi --as human; cat", cwd=project.path)
     until(lambda: f"{warning} run\n  `postman start`\n" in tmux.screen(pane), lambda: tmux.screen(pane))
+
+
+def test_a_wide_letter_counts_twice_in_a_folded_warning(monkeypatch, capsys):
+    monkeypatch.setattr(os, "get_terminal_size", lambda _: os.terminal_size((24, 5)))
+    Call({}).warn("設計担当者 と 実装担当者 wait")
+    assert capsys.readouterr().err == "warning: 設計担当者 と\n  実装担当者 wait\n"
