@@ -104,7 +104,8 @@ def describe(problem: Problem, team: str, has_admins: bool = True) -> str:
     """Return a problem with its cause, and on a second line what to do. `team` is the door's."""
     node = parse(problem.subject, problem.team or team).label(team)
     remedy = REMEDIES.get(problem.name, "").format(node=node, subject=problem.subject) if has_admins else ""
-    advice = remedy or (problem.advice and f"At the desk: {problem.advice}")
+    advice = remedy or "` (at the desk)".join(problem.advice.rsplit("`", 1))
+    advice = advice[:1].upper() + advice[1:]
     return "\n".join(filter(None, [headline(problem, team), advice]))
 
 

@@ -70,7 +70,7 @@ def test_a_team_is_run_from_a_phone_though_the_daemon_is_killed_at_each_step(pro
     told(phone, '"Fix the build" is stuck. It waits on messenger: no pane')
     assert "• Fix the build\n" in told(phone, "1 open request:")[0]
     drained(office)
-    alert = "messenger has work waiting and no pane\nAt the desk: run `postman up`"
+    alert = "messenger has work waiting and no pane\nRun `postman up` (at the desk)"
     assert [text.removeprefix("[may be a repeat] ") for text in phone.texts()].count(alert) == 1
     assert [each.subject for each in messages.select(office.store, "1")] == ["Fix the build"]
 
@@ -196,7 +196,7 @@ def test_problems_that_arise_together_are_one_alert_told_once_and_each_has_an_en
         ("line", "admins: [1]", []),
         ("telegram", "alerts: false", []),
         ("line", "alerts: [login, deadlock]", []),
-        ("slack", "alerts: [exited]", ["worker's agent has exited\nStart it again with `postman up`"]),
+        ("slack", "alerts: [exited]", ["worker's agent has exited\nStart it again with `postman up` (at the desk)"]),
     ],
 )
 def test_only_the_kinds_that_were_asked_for_are_alerts(desk, door, setting, heard):
