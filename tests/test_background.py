@@ -10,7 +10,7 @@ from postman import background
 from tests.waiting import until
 
 AN_HOUR = 3600
-STARTERS = {"Thread", "Timer", "start_new_thread", "ThreadPool", "ThreadPoolExecutor"}
+STARTERS = {"Thread", "Timer", "start_new_thread", "ThreadPool", "ThreadPoolExecutor", "to_thread"}
 
 
 def starters_in(source):
@@ -27,6 +27,7 @@ def test_only_background_starts_a_thread():
         "background.py": {"Thread"},
         # No background work: an event loop hands its blocking calls to a pool, and awaits each.
         "doors/async_office.py": {"ThreadPoolExecutor"},
+        "cli/top/actions.py": {"to_thread"},
     }
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from postman.tmux.panes import Pane
 
 DAEMON_BY_UP = "daemon_by_up"  # set in the store while `down` may stop the daemon
-DURATIONS = ("retention", "per", "deny_after", "timeout")  # the keys of those among the trusted settings
+DURATIONS = ("retention", "per", "deny_after", "timeout")  # the trusted keys whose values are seconds
 
 
 @verb(
@@ -245,7 +245,7 @@ def review(call: Call, yes: bool = False) -> list[str]:
 def _with_units(key: str, value: object) -> object:
     """Return a setting with its durations as a chart has them. They are kept in seconds."""
     if isinstance(value, dict):
-        return {key: _with_units(key, inner) for key, inner in value.items()}
+        return {name: _with_units(name, inner) for name, inner in value.items()}
     if isinstance(value, list):
         return [_with_units(key, inner) for inner in value]
     return exact_span(value) if key in DURATIONS and isinstance(value, float) else value
