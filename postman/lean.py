@@ -1,32 +1,70 @@
 """Stand-ins for `typing.NamedTuple` and `json` on the quick path.
 
 Those two modules pull in `re`, `enum` and `functools`, which together cost as much as starting the
-interpreter, on every hook and every send. Code off the quick path uses the standard modules.
+interpreter, on every hook and every send. `collections.namedtuple` compiles code for each record, which
+would add a sixth to a command's time. Code off the quick path uses the standard modules.
 """
 
 from __future__ import annotations
 
 import _json
-from collections import namedtuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
     from typing import NamedTuple as NamedTuple
 else:
+    from _collections import _tuplegetter
 
-    class _Record(type):
+    def _construct(_class):
+        """Each record's `__new__` is this code, with the record's fields as its further parameters."""
+        return tuple.__new__(_class, (*locals().values(),)[1:])
+
+    class _Record(tuple):
+        """The methods of a named tuple."""
+
+        __slots__ = ()
+
+        @classmethod
+        def _make(cls, values):
+            if len(record := tuple.__new__(cls, values)) != len(cls._fields):
+                raise TypeError(f"Expected {len(cls._fields)} arguments, got {len(record)}")
+            return record
+
+        def _replace(self, /, **changes):
+            record = tuple.__new__(type(self), map(changes.pop, self._fields, self))
+            if changes:
+                raise ValueError(f"Got unexpected field names: {list(changes)}")
+            return record
+
+        __replace__ = _replace
+
+        def _asdict(self):
+            return dict(zip(self._fields, self, strict=True))
+
+        def __getnewargs__(self):
+            return tuple(self)
+
+        def __repr__(self):
+            return f"{type(self).__name__}({', '.join(map('{}={!r}'.format, self._fields, self))})"
+
+    class _RecordMaker(type):
         def __new__(cls, name, bases, body):
             if not bases:
                 return super().__new__(cls, name, bases, body)
-            fields = body["__annotations__"]
-            defaults = [body.pop(field) for field in fields if field in body]
-            record = namedtuple(name, fields, defaults=defaults, module=body["__module__"])
-            for key, value in body.items():
-                setattr(record, key, value)
-            return record
+            fields = tuple(body["__annotations__"])
+            defaults = {field: body[field] for field in fields if field in body}
+            size = len(fields) + 1
+            code = _construct.__code__.replace(
+                co_argcount=size, co_nlocals=size, co_varnames=("_class", *fields)
+            )
+            construct = type(_construct)(code, globals(), "__new__", tuple(defaults.values()))
+            construct.__qualname__ = f"{name}.__new__"
+            body |= {field: _tuplegetter(index, None) for index, field in enumerate(fields)}
+            body |= {"_fields": fields, "__match_args__": fields, "_field_defaults": defaults}
+            return type(name, (_Record,), body | {"__new__": construct, "__slots__": ()})
 
-    class NamedTuple(metaclass=_Record):
+    class NamedTuple(metaclass=_RecordMaker):
         pass
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -15,7 +16,11 @@ if TYPE_CHECKING:
     from postman.store.database import Progress
 
 
+FIRST_COLLECTION = 20_000  # objects; a quick command makes fewer, and would find no garbage among them
+
+
 def main() -> None:
+    gc.set_threshold(FIRST_COLLECTION)
     # Stdout too: a hook or an MCP server may inherit the terminal on which its agent draws.
     if on_terminal() and os.isatty(2) and "--json" not in sys.argv:
         from postman.store.database import Progress

@@ -12,7 +12,6 @@ from postman.cli.verb import Flag, verb
 from postman.mail import messages
 from postman.mail.inbox import Claim, Outcome, Wait
 from postman.mail.letter import document
-from postman.office import send
 from postman.office.read import Reader, header, until
 from postman.text import NEVER, time_limit, visible
 
@@ -77,6 +76,8 @@ def ask(
 
     Repeating an identical request that is still open resumes the wait.
     """
+    from postman.office import send
+
     call.on_failure = {"messages": [], "pending": []}
     office = call.office
     draft = send.make_draft(office, *addressed(call, to, words, prose=True), **without_unset(options))

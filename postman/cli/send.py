@@ -7,7 +7,6 @@ from postman.cli.verb import BODY, Flag, verb
 from postman.errors import BadInput, MachineFault
 from postman.mail import routes
 from postman.mail.draft import ReplyWarning
-from postman.office.send import make_draft, send_draft
 from postman.text import one_line, quoted, time_limit
 
 TYPE_CHECKING = False
@@ -85,6 +84,8 @@ def reply(call: Call, id: str, words: list[str], **options: object) -> None:
 @verb("Mail", Flag("id", "The request, or its answer.", "ID", required=True), TEXT, *BODY, ATTACH, KEY)
 def reject(call: Call, id: str, words: list[str], **options: object) -> None:
     """Send an answer back with a reason, which reopens the request."""
+    from postman.office.send import make_draft, send_draft  # late, as `pop` loads this file too
+
     office = call.office
     print_receipt(
         call,

@@ -5,7 +5,6 @@ from __future__ import annotations
 from postman.cli.call import NEEDS_ATTENTION, Call, write, write_json
 from postman.cli.verb import Flag, verb
 from postman.mail import routes
-from postman.office.read import briefing
 from postman.status.current import survey_of
 
 TYPE_CHECKING = False
@@ -58,6 +57,8 @@ def _one_line_summary(found: Status) -> str:
 @verb("Seeing")
 def whoami(call: Call) -> None:
     """Print your briefing: contract, contacts, and what you owe and await."""
+    from postman.office.read import briefing
+
     office = call.office
     me = office.actor.address
     routes.check_sender(office.chart, me)

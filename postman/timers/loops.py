@@ -5,12 +5,12 @@ from __future__ import annotations
 from postman.address import Address, postman_itself
 from postman.lean import NamedTuple, dumps, loads
 from postman.mail import messages, routes
-from postman.problems import Problem
 from postman.store import journal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from postman.mail.messages import Message
+    from postman.problems import Problem
     from postman.store.database import Store
 
     Pair = tuple[Address, Address]
@@ -101,6 +101,8 @@ def _pair(message: Message) -> Pair:
 
 
 def _problem(one: Address, other: Address) -> Problem:
+    from postman.problems import Problem  # late, as every hook loads this file
+
     names = f"{one.node} and {other.label(one.team)}"
     team = one.team if one.team == other.team else ""
     return Problem.of("loop", names, team=team, node=one.node)

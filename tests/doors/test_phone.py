@@ -196,7 +196,11 @@ def test_problems_that_arise_together_are_one_alert_told_once_and_each_has_an_en
         ("line", "admins: [1]", []),
         ("telegram", "alerts: false", []),
         ("line", "alerts: [login, deadlock]", []),
-        ("slack", "alerts: [exited]", ["worker's agent has exited\nStart it again with `postman up` (at the desk)"]),
+        (
+            "slack",
+            "alerts: [exited]",
+            ["worker's agent has exited\nStart it again with `postman up` (at the desk)"],
+        ),
     ],
 )
 def test_only_the_kinds_that_were_asked_for_are_alerts(desk, door, setting, heard):
