@@ -47,9 +47,12 @@ WAITS_FOR_A_PERSON = f',timeout={PERMISSION_SECONDS},statusMessage="Permission: 
 THREAD = r"(?!Main\b|Plan\b)[A-Z][\w ]*(\[[\w-]+\])?"  # the label of one that is not the main thread
 # One word, as a subagent's name is. The words for the run state are not meant.
 NICKNAME = (
-    r"(?!(Main|Plan|Ready|Working|Thinking|Waiting|Starting)\b)[A-Z][a-z]+( the \d+\w\w)?( \[[\w-]+\])?"
+    r"(?!(Main|Plan|Ready|Working|Thinking|Waiting|Starting)\b)"
+    r"[A-Z][a-z][A-Za-z]*( the \d+\w\w)?( \[[\w-]+\])?"
 )
-MAYBE_ASIDE = Reading("not-ready", why="its status line has no colours, and may end in a subagent's name")
+MAYBE_ASIDE = Reading(
+    "not-ready", why="its status line may end in a subagent's name; with colours on, postman could tell"
+)
 
 SYSTEM_CONFIG = Path("/etc/codex/config.toml")
 LAUNCH_SETTINGS = {

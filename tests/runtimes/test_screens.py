@@ -8,6 +8,7 @@ import pytest
 
 from postman.chart.model import Patterns
 from postman.runtimes.base import HINT_OR_DRAFT, MAIL, SHELL_MODE, Screen
+from postman.runtimes.codex import MAYBE_ASIDE
 from postman.runtimes.registry import RUNTIMES, recognise
 from postman.tmux.nudge import is_clear
 from postman.tmux.processes import Program
@@ -52,6 +53,21 @@ def test_what_may_be_a_hint_is_not_called_a_draft():
         return capture.rstrip("\n").rpartition("\n")[0]
 
     assert reading("claude/no-colour-hint.txt", without_footer) == HINT_OR_DRAFT
+
+
+@pytest.mark.parametrize(
+    ("last_item", "doubtful"),
+    [
+        ("Peirce", True),
+        ("McClintock", True),
+        ("Kant the 2nd [explorer]", True),
+        ("Main [default]", False),
+        ("Fix the parser", False),
+    ],
+)
+def test_codex_with_no_colours_is_not_typed_to_if_a_subagent_may_be_in_view(last_item, doubtful):
+    seen = reading("codex/no-colour-rate-limited.txt", lambda capture: capture.replace("You ha…", last_item))
+    assert (seen == MAYBE_ASIDE) is doubtful
 
 
 @pytest.mark.parametrize("cli", ["codex", "opencode"])
