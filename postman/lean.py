@@ -8,6 +8,7 @@ would add a sixth to a command's time. Code off the quick path uses the standard
 from __future__ import annotations
 
 import _json
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +19,8 @@ else:
 
     def _construct(_class):
         """Each record's `__new__` is this code, with the record's fields as its further parameters."""
-        return tuple.__new__(_class, (*locals().values(),)[1:])
+        # `locals()` has the parameters in order, and after them whatever a debugger has added.
+        return tuple.__new__(_class, (*locals().values(),)[1 : len(_class._fields) + 1])
 
     class _Record(tuple):
         """The methods of a named tuple."""
@@ -26,15 +28,16 @@ else:
         __slots__ = ()
 
         @classmethod
-        def _make(cls, values):
-            if len(record := tuple.__new__(cls, values)) != len(cls._fields):
+        def _make(cls, iterable):
+            if len(record := tuple.__new__(cls, iterable)) != len(cls._fields):
                 raise TypeError(f"Expected {len(cls._fields)} arguments, got {len(record)}")
             return record
 
         def _replace(self, /, **changes):
             record = tuple.__new__(type(self), map(changes.pop, self._fields, self))
             if changes:
-                raise ValueError(f"Got unexpected field names: {list(changes)}")
+                error = TypeError if sys.version_info >= (3, 13) else ValueError
+                raise error(f"Got unexpected field names: {list(changes)}")
             return record
 
         __replace__ = _replace

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import pickle
+import sys
 import typing
 
 import pytest
@@ -43,6 +44,7 @@ USES = [
     "kind('a').loud, kind('a', count=3).count, hash(kind('a')), kind('a') == ('a', (), 0)",
     "kind._fields, kind._field_defaults, kind.__module__, list(inspect.signature(kind).parameters)",
     "repr(kind('a')._replace(count=2)).removeprefix(kind.__name__), kind._make('abc')._asdict()",
+    "kind._make(iterable='abc')",
     "type(back := pickle.loads(pickle.dumps(kind('a')))) is kind, back, copy.deepcopy(kind('b')).name",
     "matched(kind)",
 ]
@@ -68,7 +70,21 @@ def test_a_use_gives_the_same(use):
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
-def test_a_mistake_is_refused(mistake):
-    for kind in (Lean, Standard):
-        with pytest.raises((TypeError, ValueError, AttributeError)):
-            tried(mistake, kind)
+def test_a_mistake_raises_the_same(mistake):
+    with pytest.raises((TypeError, ValueError, AttributeError)) as standard:
+        tried(mistake, Standard)
+    with pytest.raises(standard.type):
+        tried(mistake, Lean)
+
+
+def test_a_variable_that_a_debugger_adds_is_no_field():
+    def debugger(frame, event, argument):
+        frame.f_locals["added"] = 5
+
+    earlier = sys.gettrace()
+    sys.settrace(debugger)
+    try:
+        record = Lean("a")
+    finally:
+        sys.settrace(earlier)
+    assert record == ("a", (), 0)
