@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from postman.store.database import Progress
 
 
-FIRST_COLLECTION = 20_000  # objects; a quick command makes fewer, and would find no garbage among them
+COLLECT_AFTER = 20_000  # new objects; a quick command makes fewer, and would find no garbage among them
 
 
 def main() -> None:
-    gc.set_threshold(FIRST_COLLECTION)
+    gc.set_threshold(COLLECT_AFTER)
     # Stdout too: a hook or an MCP server may inherit the terminal on which its agent draws.
     if on_terminal() and os.isatty(2) and "--json" not in sys.argv:
         from postman.store.database import Progress

@@ -110,7 +110,7 @@ class WatchedPane:
     launching: bool = False  # `postman exec` is still starting the agent
     events: Activity = Activity()  # noqa: RUF009  (it cannot change)
     state: State = State("unknown")  # noqa: RUF009
-    rests_on: object = None  # what `state` was decided from, if time alone cannot change it
+    decided_from: tuple[object, ...] | None = None  # the evidence for a state that time alone cannot change
     stored_cause: tuple[str, float | None] | None = None  # and its end, as the timeline has them
     vacant_at: float = -inf  # when it was last captured with no agent in it
     heard_from: float = -inf  # earlier events are of the pane that the member had before
@@ -145,7 +145,8 @@ class WatchedPane:
 
     def update(self, view: View, now: float) -> None:
         """Take in a new capture of the pane."""
-        screen, was, self.rests_on = view.screen, self.occupant, None
+        self.decided_from = None  # the screen is evidence too
+        screen, was = view.screen, self.occupant
         job, was_launching = foreground_job(screen.pid), self.launching
         self.launching = up.is_launching(job.argv)
         self.occupant = look(view, None if self.launching else self.profile.patterns)
@@ -201,7 +202,7 @@ class WatchedPane:
         While its hook waits for a person's permission, the screen may show no dialog.
         """
         evidence = (self.events, self.suspended, asking, hook_waits, self.backoff.ignored)
-        if evidence == self.rests_on:
+        if evidence == self.decided_from:
             self.progress.rest(now)
             return
         reading, runtime = self.occupant
@@ -237,10 +238,10 @@ class WatchedPane:
             self.backoff.note_idle(now)
         if self.state.state in ("idle", "working") and not self.state.cause:
             self.state = self.state._replace(cause=self._silent_cause(now))
-        resting = self.state.state == "idle" and not (
+        settled = self.state.state == "idle" and not (
             self.state.cause or self.backoff.ignored or reading.working
         )
-        self.rests_on = evidence if resting else None
+        self.decided_from = evidence if settled else None
 
     def is_typable(self, urgent: bool = False) -> bool:
         """True if a nudge may be typed now. A turn that the screen does not show is a turn all the same."""
