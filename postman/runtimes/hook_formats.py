@@ -7,6 +7,7 @@ Every hook call loads this file, so it imports nothing slow.
 from __future__ import annotations
 
 import os
+import time
 
 from postman.lean import NamedTuple, dumps, loads
 from postman.text import visible
@@ -38,7 +39,9 @@ WRAPPERS = ("system-reminder", "system_reminder", "task-notification", "hook_con
 QUESTIONS = ("AskUserQuestion",)  # they come as a permission, but want words and not a yes
 
 _CODEX_SIDE_CHAT = b'"thread_source":"tui_side_chat"'
+_COPILOT_SAID = b'{"type":"assistant.message"'
 _TAIL = 1 << 18  # bytes of a transcript in which its last answer is looked for
+_LOOKS, _BETWEEN_LOOKS = 100, 0.02  # two seconds in all, for that answer to be written
 
 
 class Cli(NamedTuple):
@@ -242,13 +245,27 @@ def _from_copilot(event: str, raw: Json) -> Json:
     more = {"transcript_path": "" if raw.get("agent_id") else known}  # a subagent writes to its parent's
     if isinstance(result := raw.get("tool_result"), dict):
         more["tool_response"] = result.get("text_result_for_llm")
-    for line in reversed(_bytes_of(known, -_TAIL).split(b"\n")[:-1]) if event == "Stop" else ():
-        if line.startswith(b'{"type":"assistant.message"'):
-            try:
-                return more | {"text": loads(line.decode())["data"]["content"]}
-            except (ValueError, LookupError, TypeError):
-                break
+    if event == "Stop":
+        more["text"] = _copilots_last_words(known, raw.get("timestamp", ""))
     return more
+
+
+def _copilots_last_words(transcript: object, ended_at: str) -> str:
+    """Return what its model said in the turn that ended then, or nothing if that is not written in time.
+
+    It writes its transcript some 100 ms late, so a quick hook would find the turn before this one.
+    """
+    try:
+        for _ in range(_LOOKS):
+            lines = _bytes_of(transcript, -_TAIL).split(b"\n")[:-1]
+            newest = loads(lines[-1].decode()) if lines else {}
+            if newest.get("timestamp", "") >= ended_at:  # it records the start of this very hook
+                said = (loads(line.decode()) for line in reversed(lines) if line.startswith(_COPILOT_SAID))
+                return next((entry["data"]["content"] for entry in said if not entry.get("agentId")), "")
+            time.sleep(_BETWEEN_LOOKS)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    return ""
 
 
 def _to_copilot(call: Call, answer: Answer) -> Json:

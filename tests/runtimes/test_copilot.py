@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -64,3 +65,36 @@ def test_its_last_words_come_from_the_transcript_which_its_session_names(tmp_pat
     file.write_text("".join(said) + '{"type":"assistant.message","da')
     call = hook_formats.parse("copilot", "Stop", {"session_id": "abc"})
     assert (call.transcript, call.text) == (str(file), "鷺")
+
+
+def entry(kind, second, words=None, **more):
+    fields = {"type": kind, "data": {"content": words}, "timestamp": f"2026-01-01T00:00:0{second}.000Z"}
+    return json.dumps(fields | more, separators=(",", ":")) + "\n"
+
+
+def words_at_the_end(file, second):
+    raw = {"transcript_path": str(file), "timestamp": f"2026-01-01T00:00:0{second}.000Z"}
+    return hook_formats.parse("copilot", "Stop", raw).text
+
+
+@pytest.mark.parametrize("earlier", ["", entry("assistant.message", 1, "Old") + entry("hook.start", 2)])
+def test_its_last_words_are_awaited_as_it_writes_them_after_the_hook_starts(tmp_path, monkeypatch, earlier):
+    file = tmp_path / "events.jsonl"
+    if earlier:
+        file.write_text(earlier)
+    turn = entry("assistant.message", 3, "New") + entry("hook.start", 4)
+    monkeypatch.setattr(time, "sleep", lambda seconds: file.write_text(earlier + turn))
+    assert words_at_the_end(file, 4) == "New"
+
+
+def test_an_earlier_turns_words_do_not_stand_in_for_those_that_are_never_written(tmp_path, monkeypatch):
+    file = tmp_path / "events.jsonl"
+    file.write_text(entry("assistant.message", 1, "Old") + entry("hook.start", 2))
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    assert (words_at_the_end(file, 2), words_at_the_end(file, 4)) == ("Old", "")
+
+
+def test_a_subagents_words_in_its_transcript_are_not_its_own(tmp_path):
+    file = tmp_path / "events.jsonl"
+    file.write_text(entry("assistant.message", 1, "Mine") + entry("assistant.message", 2, "Its", agentId="a"))
+    assert words_at_the_end(file, 2) == "Mine"
