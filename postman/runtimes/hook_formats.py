@@ -39,7 +39,6 @@ WRAPPERS = ("system-reminder", "system_reminder", "task-notification", "hook_con
 QUESTIONS = ("AskUserQuestion",)  # they come as a permission, but want words and not a yes
 
 _CODEX_SIDE_CHAT = b'"thread_source":"tui_side_chat"'
-_COPILOT_SAID = b'{"type":"assistant.message"'
 _TAIL = 1 << 18  # bytes of a transcript in which its last answer is looked for
 _LOOKS, _BETWEEN_LOOKS = 100, 0.02  # two seconds in all, for that answer to be written
 
@@ -255,16 +254,21 @@ def _copilots_last_words(transcript: object, ended_at: str) -> str:
 
     It writes its transcript some 100 ms late, so a quick hook would find the turn before this one.
     """
-    try:
-        for _ in range(_LOOKS):
-            lines = _bytes_of(transcript, -_TAIL).split(b"\n")[:-1]
-            newest = loads(lines[-1].decode()) if lines else {}
-            if newest.get("timestamp", "") >= ended_at:  # it records the start of this very hook
-                said = (loads(line.decode()) for line in reversed(lines) if line.startswith(_COPILOT_SAID))
-                return next((entry["data"]["content"] for entry in said if not entry.get("agentId")), "")
-            time.sleep(_BETWEEN_LOOKS)
-    except (ValueError, LookupError, TypeError, AttributeError):
-        pass
+    for _ in range(_LOOKS):
+        written = False
+        for line in reversed(_bytes_of(transcript, -_TAIL).split(b"\n")[:-1]):
+            try:
+                entry = loads(line.decode())
+                written = written or entry.get("timestamp", "") >= ended_at  # it records this hook's start
+                if not written:
+                    break
+                if entry["type"] in ("user.message", "assistant.message") and not entry.get("agentId"):
+                    return str(entry["data"]["content"] or "") if entry["type"] == "assistant.message" else ""
+            except (ValueError, LookupError, TypeError, AttributeError):
+                continue  # the tail can begin in the middle of a line
+        if written:
+            break
+        time.sleep(_BETWEEN_LOOKS)
     return ""
 
 

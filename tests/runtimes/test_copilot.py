@@ -98,3 +98,20 @@ def test_a_subagents_words_in_its_transcript_are_not_its_own(tmp_path):
     file = tmp_path / "events.jsonl"
     file.write_text(entry("assistant.message", 1, "Mine") + entry("assistant.message", 2, "Its", agentId="a"))
     assert words_at_the_end(file, 2) == "Mine"
+
+
+def test_a_turn_in_which_it_said_nothing_has_no_last_words(tmp_path):
+    file = tmp_path / "events.jsonl"
+    file.write_text(
+        entry("assistant.message", 1, "Old") + entry("user.message", 2, "Go") + entry("hook.start", 3)
+    )
+    assert words_at_the_end(file, 3) == ""
+
+
+@pytest.mark.parametrize("odd", [entry("tool.execution_complete", 1, "x" * 300_000), "\n", "[]\n"], ids=len)
+def test_a_line_that_cannot_be_read_neither_ends_the_wait_nor_hides_the_words(tmp_path, monkeypatch, odd):
+    file = tmp_path / "events.jsonl"
+    file.write_text(odd)
+    turn = entry("assistant.message", 2, "New") + entry("hook.start", 3)
+    monkeypatch.setattr(time, "sleep", lambda seconds: file.write_text(odd + turn + odd[-3:]))
+    assert words_at_the_end(file, 3) == "New"
