@@ -20,7 +20,7 @@ from postman.text import one_line
 from postman.tmux.options import NAME
 from postman.tmux.server import Command, Server
 
-STATUS_TIMEOUT = 120.0
+TIMEOUT = 120.0
 TASK = "Make greet() reject empty names."
 EDGES = """## `edges`
 
@@ -65,14 +65,13 @@ class ScratchTeam:
     def json(self, *words: str) -> Any:
         return json.loads(self.postman(*words, "--json"))
 
-    def await_status(self, condition: Callable[[Any], bool]) -> None:
-        deadline = time.monotonic() + STATUS_TIMEOUT
-        while not condition(status := self.json("status")):
+    def wait_for(self, verb: str, condition: Callable[[Any], bool]) -> None:
+        """Run `status` or `report` until its JSON meets the condition."""
+        deadline = time.monotonic() + TIMEOUT
+        while not condition(shown := self.json(verb)):
             if time.monotonic() > deadline:
-                why = "; ".join(problem["message"] for problem in status["problems"])
-                raise MachineFault(
-                    "demo_failed", f"the demo's team got stuck: {why or 'status shows no cause'}"
-                )
+                why = "; ".join(problem["message"] for problem in shown["problems"])
+                raise MachineFault("demo_failed", f"the demo's team got stuck: {why or 'no cause is shown'}")
             time.sleep(0.25)
 
 
@@ -109,16 +108,18 @@ def play(team: ScratchTeam, say: Callable[[str], object], show: Callable[[str], 
     say("You ask the messenger for a change, and each agent hands a part of it on.")
     show(f'$ postman send --reply-required -m "{TASK}"')
     request = str(team.json("send", "--reply-required", "-m", TASK)["sent"][0]["id"])
-    team.await_status(lambda status: any(node["state"] == "limited" for node in status["nodes"]))
+    team.wait_for("status", lambda status: any(node["state"] == "limited" for node in status["nodes"]))
     say("The reviewer has hit a usage limit. What is open, and what holds it up?")
     show(f"$ postman status\n{team.postman('status')}")
     say("The chart refused one send on the way, and its text was kept.")
     show(f"$ postman dead list\n{team.postman('dead', 'list')}")
     time.sleep(3 * team.pause)
+    # The report names no loss of under a second, and its JSON rounds.
+    team.wait_for("report", lambda report: any(each["seconds"]["limited"] > 1 for each in report["agents"]))
     say("postman would try again when the limit ends. You have it try now.")
     show("$ postman resume reviewer")
     team.postman("resume", "reviewer")
-    team.await_status(lambda status: status["open_count"] == 0)
+    team.wait_for("status", lambda status: status["open_count"] == 0)
     return request
 
 
